@@ -1,0 +1,88 @@
+"""Agents whose step is a compiled part, and can therefore be fused with an environment."""
+
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from rekwire.agents.base import Agent
+from rekwire.core import jit
+from rekwire.core.arrays import Bools, Floats
+from rekwire.core.transition import Transition
+
+
+class Policy(Protocol):
+    """The part that makes each step. It copies what it needs of `state`, which is reused."""
+
+    def act(self, state: Floats, stage: int, mask: Bools) -> tuple[int, bool]:
+        """The action to explore with, and whether it is a known one."""
+
+    def learn(
+        self,
+        stage: int,
+        action: int,
+        reward: float,
+        next_state: Floats,
+        next_mask: Bools,
+        terminated: bool,
+        last: bool,
+    ) -> None:
+        """Learn the result of `action`, taken in the state of the latest `act`."""
+
+    def recommend(self, state: Floats, stage: int, mask: Bools) -> int:
+        """The best action. It may write to scratch space, but to nothing that `learn` reads."""
+
+
+class CompiledAgent(Agent):
+    """Hands each step to `policy`. All other work belongs in `prepare`."""
+
+    _policy: Policy
+
+    @property
+    def policy(self) -> Policy:
+        """The part that makes each step."""
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self._policy = policy
+        for name in ("_policy_act", "_policy_learn", "_policy_recommend"):
+            vars(self).pop(name, None)
+
+    def prepare(self, episodes: int) -> int:
+        """Refit or make room, and say how many episodes, of those asked for, may now run.
+
+        It is called before each episode of a stepped run and each chunk of a fused one. For the
+        two to agree, what it changes must depend on `self.episodes` and the data alone.
+        """
+        return episodes
+
+    def recommender(self) -> Any:
+        """The part whose `recommend` gives `best_action`. Making it changes no exploration."""
+        return self.policy
+
+    def _begin_episode(self, state: Floats, mask: Bools) -> None:
+        self.prepare(1)
+
+    def _act(self, state: Floats, stage: int, mask: Bools) -> tuple[int, bool]:
+        result: tuple[int, bool] = self._policy_act(state, stage, mask)
+        return result
+
+    def _learn(self, step: Transition) -> None:
+        self._policy_learn(*step[2:9])
+
+    def _recommend(self, state: Floats, stage: int, mask: Bools) -> int:
+        recommender = self.recommender()
+        if vars(self).get("_policy_recommend", (None,))[0] is not recommender:
+            call = jit.entry(recommender, "recommend", state, 0, mask)
+            self._policy_recommend = recommender, call
+        return int(self._policy_recommend[1](state, stage, mask))
+
+    @cached_property
+    def _policy_act(self) -> Any:
+        return jit.entry(self.policy, "act", np.zeros(1), 0, np.ones(1, bool))
+
+    @cached_property
+    def _policy_learn(self) -> Any:
+        examples = 0, 0, 0.0, np.zeros(1), np.ones(1, bool), True, True
+        return jit.entry(self.policy, "learn", *examples)

@@ -1,0 +1,73 @@
+"""KWIK-Rmax: a model that knows what it knows, optimism elsewhere, and a planner."""
+
+from typing import Any
+
+from rekwire import models
+from rekwire.agents.base import Agent
+from rekwire.core.arrays import Bools, Floats
+from rekwire.core.certificate import Certificate
+from rekwire.core.errors import BadValueError
+from rekwire.core.transition import Transition
+from rekwire.models.base import Model
+from rekwire.planning.base import Planner
+
+
+class KwikRmax(Agent):
+    """Plans in a learned model, in which whatever is still unknown is worth the most.
+
+    The default `model` has no settings: `Adaptive` for integer observations, else `Dynamics`.
+    The default `planner` is the model's own choice.
+    """
+
+    _state = (*Agent._state, "model", "planner")
+
+    def __init__(
+        self, env: Any, model: Model | None = None, planner: Planner | None = None, **options: Any
+    ) -> None:
+        super().__init__(env, **options)
+        if model is None:
+            countable = self.task.observations.countable
+            model = (models.Adaptive if countable else models.Dynamics)(self.task)
+        if not isinstance(model, Model):
+            raise BadValueError(f"model is {model!r}; pass one such as models.Tabular(env).")
+        if not isinstance(planner, Planner | None):
+            raise BadValueError(f"planner is {planner!r}; pass one from rekwire.planning.")
+        self.task.require_same(model.task, "The model")
+        model.attach(self.objective, self.random)
+        self.model, self.planner = model, planner or model.default_planner()
+        self.planner.attach(model, self.objective, self.random)
+
+    def __repr__(self) -> str:
+        model, planner = type(self.model).__name__, type(self.planner).__name__
+        return f"KwikRmax ({model} model, {planner} planner) maximising the {self.objective}"
+
+    def _begin_episode(self, state: Floats, mask: Bools) -> None:
+        self.model.begin_episode(state, mask)
+        self.planner.begin_episode(state, mask)
+
+    def _act(self, state: Floats, stage: int, mask: Bools) -> tuple[int, bool]:
+        action = int(self.planner.explore(state, stage, mask))
+        return action, self.model.knows(state, stage, action)
+
+    def _learn(self, step: Transition) -> None:
+        self.model.learn(step)
+        self.planner.notice(step)
+
+    def _learn_logged(self, steps: list[Transition]) -> None:
+        for step in steps:
+            self._learn(step)
+
+    def _recommend(self, state: Floats, stage: int, mask: Bools) -> int:
+        return self.planner.recommend(state, stage, mask)
+
+    def _estimate(self, state: Floats, stage: int, mask: Bools) -> float:
+        return self.planner.estimate(state, stage, mask)
+
+    def _support(self, state: Floats, stage: int, mask: Bools) -> float:
+        return self.model.support(state, stage, mask)
+
+    def _interval(self, state: Floats, stage: int, mask: Bools) -> tuple[float, float]:
+        return self.planner.interval(state, stage, mask)
+
+    def _certificate(self) -> Certificate:
+        return self.planner.certificate()

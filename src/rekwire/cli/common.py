@@ -1,0 +1,49 @@
+"""Options and output that several commands share."""
+
+import json
+import math
+from typing import Annotated, Any
+
+import typer
+
+from rekwire.core.errors import BadValueError
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+EnvArgs = Annotated[
+    list[str] | None,
+    typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment."),
+]
+
+
+def parse_value(text: str) -> Any:
+    """A number, list, true, false or null as in JSON (or Python's spelling); else the text."""
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
+
+
+def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, Any]:
+    """Repeated KEY=VALUE options as a dict."""
+    parsed = {}
+    for pair in pairs or []:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise BadValueError(f"{option} takes KEY=VALUE, but got {pair!r}.")
+        parsed[key] = parse_value(text)
+    return parsed
+
+
+def emit(as_json: bool, result: dict[str, Any], text: str) -> None:
+    """Print `text`, or `result` as strict JSON, in which what is not finite is null."""
+    print(json.dumps(_finite(result)) if as_json else text)
+
+
+def _finite(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

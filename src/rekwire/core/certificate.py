@@ -1,0 +1,26 @@
+"""The answer to "how good is this policy?"."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Bounds on the expected return from the start of an episode.
+
+    With probability 1 - `delta` every certificate of a run holds, so one may stop at any time.
+    """
+
+    lower: float  # what the policy of `best_action` earns at least
+    upper: float  # what no policy beats
+    delta: float
+
+    @property
+    def gap(self) -> float:
+        """The most that any other policy could gain."""
+        return self.upper - self.lower
+
+    def __str__(self) -> str:
+        return (
+            f"This policy earns at least {self.lower:.4g}, and no policy earns more than "
+            f"{self.upper:.4g}, with {100 * (1 - self.delta):g}% confidence."
+        )

@@ -1,0 +1,144 @@
+"""What an agent maximises, and what its user declares about the problem."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.core.arrays import Floats
+from rekwire.core.errors import BadValueError, BrokenAssumptionError
+from rekwire.core.jit import portable
+from rekwire.core.saveable import Saveable
+
+DEFAULT_HORIZON = 1000
+MAX_HORIZON = 100_000
+MAX_DISCOUNT = 1 - 1 / MAX_HORIZON
+
+
+@portable
+def stray_return(rewards: Floats, count: int, discount: float, low: float, high: float) -> float:
+    """A total from some step to the end that lies outside [low, high]; NaN if none does."""
+    total = 0.0
+    for step in range(count - 1, -1, -1):
+        total = rewards[step] + discount * total
+        if not low <= total <= high:
+            return total
+    return math.nan
+
+
+def _tolerated(bounds: tuple[float, float] | None) -> tuple[float, float]:
+    """`bounds`, widened for the rounding of float32 rewards and long sums."""
+    if bounds is None:
+        return -math.inf, math.inf
+    slack = 1e-7 * max(map(abs, bounds))
+    return bounds[0] - slack, bounds[1] + slack
+
+
+class Objective(Saveable):
+    """The options that all agents share, checked. docs/agents.md gives their meaning.
+
+    `horizon` is None only for a discounted problem, whose values then ignore the stage.
+    """
+
+    def __init__(
+        self,
+        horizon: int | None = None,
+        discount: float | None = None,
+        reward_range: tuple[float, float] | None = None,
+        return_range: tuple[float, float] | None = None,
+        epsilon: float | None = None,
+        delta: float = 0.05,
+        distance: float | None = None,
+        stationary: bool = True,
+        deterministic: bool = False,
+    ) -> None:
+        def optional(check: Any, name: str, value: Any, *limits: int) -> Any:
+            return None if value is None else check(name, value, *limits)
+
+        self.horizon: int | None = optional(checks.whole, "horizon", horizon, 1, MAX_HORIZON)
+        self.discount = 1.0 if discount is None else checks.non_negative("discount", discount)
+        self.reward_range: tuple[float, float] | None = optional(
+            checks.interval, "reward_range", reward_range
+        )
+        self.return_range: tuple[float, float] | None = optional(
+            checks.interval, "return_range", return_range
+        )
+        # None unless the user asked for an accuracy; `tolerance` has the default filled in.
+        self.epsilon: float | None = optional(checks.positive, "epsilon", epsilon)
+        self.delta = checks.probability("delta", delta)
+        self.distance: float | None = optional(checks.non_negative, "distance", distance)
+        self.stationary = checks.flag("stationary", stationary)
+        self.deterministic = checks.flag("deterministic", deterministic)
+        self._require_consistency()
+        self.allowed_rewards = _tolerated(self.reward_range)
+        self.allowed_returns = _tolerated(self.return_range)
+        low, high = self.value_bounds(0)
+        default = 0.05 * (high - low) if math.isfinite(high - low) else 0.0
+        self.tolerance: float = self.epsilon or default
+
+    def _require_consistency(self) -> None:
+        if self.discount > (MAX_DISCOUNT if self.horizon is None else 1):
+            raise BadValueError(
+                f"discount is {self.discount}; it must be at most 1, and at most {MAX_DISCOUNT} "
+                "when there is no horizon."
+            )
+        if self.horizon is None and not self.stationary:
+            raise BadValueError("stationary=False keeps the stages apart, so it needs a horizon.")
+        if self.epsilon is not None and self.reward_range is None:
+            raise BadValueError("epsilon asks for known values, which need reward_range.")
+        low, high = self.value_bounds(0)
+        if low > high:
+            raise BadValueError(
+                f"return_range {self.return_range} cannot be reached with rewards in "
+                f"reward_range {self.reward_range}."
+            )
+
+    def steps_left(self, stage: Any) -> Any:
+        """The discounted number of steps from `stage` (an int or an array) to the horizon."""
+        if self.horizon is None:
+            return 1 / (1 - self.discount) + 0 * stage
+        left = self.horizon - stage
+        return left if self.discount == 1 else (1 - self.discount**left) / (1 - self.discount)
+
+    def value_limits(self, rewards: tuple[float, float] | None = None) -> tuple[Floats, Floats]:
+        """The least and the most that a state can be worth, for each stage (one if no horizon).
+
+        `rewards` stands in for an undeclared `reward_range`, for steering only.
+        """
+        return self._limits(np.arange(self.horizon or 1), self.reward_range or rewards)
+
+    def value_bounds(self, stage: int) -> tuple[float, float]:
+        """`value_limits` at one stage, from the declared ranges alone."""
+        low, high = self._limits(stage, self.reward_range)
+        return float(low), float(high)
+
+    def _limits(self, stage: Any, rewards: tuple[float, float] | None) -> tuple[Any, Any]:
+        worst, best = rewards or (-math.inf, math.inf)
+        floor, ceiling = self.return_range or (-math.inf, math.inf)
+        steps = self.steps_left(stage)
+        # An episode may end after any step, so one step's reward is a candidate too.
+        low, high = np.minimum(worst, steps * worst), np.maximum(best, steps * best)
+        return np.maximum(low, floor), np.minimum(high, ceiling)
+
+    def check_reward(self, reward: float) -> None:
+        """Raise if `reward` contradicts `reward_range`."""
+        if not self.allowed_rewards[0] <= reward <= self.allowed_rewards[1]:
+            raise BrokenAssumptionError(
+                f"The reward {reward} is outside reward_range={self.reward_range}."
+            )
+
+    def check_returns(self, rewards: Any) -> None:
+        """Raise if the rewards of a whole episode contradict `return_range`."""
+        total = stray_return(rewards, len(rewards), self.discount, *self.allowed_returns)
+        if not math.isnan(total):
+            raise BrokenAssumptionError(
+                f"The total reward {total} from one step to the end of an episode is outside "
+                f"return_range={self.return_range}."
+            )
+
+    def __str__(self) -> str:
+        if self.horizon is None:
+            return f"reward discounted by {self.discount:g}"
+        discounted = f", discounted by {self.discount:g}" if self.discount < 1 else ""
+        return f"total reward within {self.horizon:,} steps{discounted}"

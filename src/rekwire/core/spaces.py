@@ -1,0 +1,197 @@
+"""Gymnasium spaces as flat columns of numbers, and actions as indices."""
+
+import copy
+import itertools
+import math
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rekwire.core import checks
+from rekwire.core.arrays import Bools, Floats
+from rekwire.core.errors import BadValueError
+
+MAX_COLUMNS = 4096
+MAX_ACTIONS = 4096
+MAX_CONTINUOUS_ACTION_COLUMNS = 3
+_EXACT = 2.0**53  # float64 tells integers apart up to here
+_UNBOUNDED = 1e30  # older environments write infinity as float32's largest number
+
+Space = spaces.Space[Any]
+ActionGrid = int | Sequence[int | Sequence[float]] | None
+
+
+def _leaves(space: Any, role: str) -> Iterator[Any]:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        for member in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from _leaves(member, role)
+    elif isinstance(
+        space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box
+    ):
+        yield space
+    else:
+        raise BadValueError(
+            f"The {role} space {space!r} is not supported. Use Discrete, MultiDiscrete, "
+            "MultiBinary or Box, alone or in a Tuple or Dict."
+        )
+
+
+def _bounds(leaf: Any) -> tuple[Any, Any]:
+    if isinstance(leaf, spaces.Box):
+        return leaf.low, leaf.high
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.zeros(leaf.shape), np.ones(leaf.shape)
+    counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+    return leaf.start, leaf.start + (counts - 1.0)
+
+
+def _flatten(space: Any, value: Any) -> Floats:
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([_flatten(member, value[key]) for key, member in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.concatenate([_flatten(*pair) for pair in zip(space, value, strict=True)])
+    array = np.array(value, np.float64)
+    if array.shape != space.shape and not array.size == 1 == math.prod(space.shape):
+        raise ValueError(f"its shape is {array.shape}")
+    return array.ravel()
+
+
+def _unflatten(space: Any, numbers: Iterator[float]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _unflatten(member, numbers) for key, member in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_unflatten(member, numbers) for member in space)
+    if isinstance(space, spaces.Discrete):
+        return int(next(numbers))
+    flat = np.fromiter(numbers, np.float64, math.prod(space.shape))
+    return flat.astype(space.dtype).reshape(space.shape)
+
+
+class Columns:
+    """A space as `size` float columns, each with bounds (maybe infinite) and maybe `discrete`."""
+
+    def __init__(self, space: Space, role: str = "observation") -> None:
+        self.space, self.role = space, role
+        leaves = list(_leaves(space, role))
+        sizes = [math.prod(leaf.shape) for leaf in leaves]
+        self.size = sum(sizes)
+        if not 0 < self.size <= MAX_COLUMNS:
+            raise BadValueError(
+                f"The {role} space has {self.size:,} numbers; rekwire takes 1 to {MAX_COLUMNS:,}. "
+                "In place of an image, pass a few measurements such as positions and speeds."
+            )
+        low, high = (
+            np.concatenate([np.ravel(end).astype(np.float64) for end in ends])
+            for ends in zip(*map(_bounds, leaves), strict=True)
+        )
+        self.discrete: Bools = np.repeat([leaf.dtype.kind != "f" for leaf in leaves], sizes)
+        far = np.where(self.discrete, _EXACT, _UNBOUNDED)
+        self.low: Floats = np.where(low <= -far, -np.inf, low)
+        self.high: Floats = np.where(high >= far, np.inf, high)
+        self.countable = bool(self.discrete.all())
+        self._is_flat = leaves[0] is space and space.shape == (self.size,)
+        self._integers = [
+            (int(i), max(self.low[i].item(), 1 - _EXACT), min(self.high[i].item(), _EXACT - 1))
+            for i in np.flatnonzero(self.discrete)
+        ]
+
+    @property
+    def count(self) -> int | None:
+        """How many values the space holds; None if there is no end to them."""
+        spans = self.high - self.low + 1
+        return math.prod(map(int, spans)) if self.countable and np.isfinite(spans).all() else None
+
+    def vector(self, value: Any) -> Floats:
+        """`value` as a new vector. Integers must be in bounds; other columns may stray."""
+        try:
+            flat = np.array(value, np.float64) if self._is_flat else _flatten(self.space, value)
+            if flat.shape != (self.size,):
+                flat = _flatten(self.space, value)
+        except (TypeError, ValueError, LookupError, OverflowError) as error:
+            raise self._misfit(value, f"does not fit the space {self.space} ({error})") from None
+        numbers = flat.tolist()
+        if not math.isfinite(sum(numbers)):
+            raise self._misfit(value, "is not finite")
+        for index, low, high in self._integers:
+            if not (low <= numbers[index] <= high and numbers[index].is_integer()):
+                raise self._misfit(value, f"is outside the space {self.space}")
+        if self._integers and type(value) is not int:
+            flat += 0.0  # -0.0 and 0.0 must have the same bytes, which serve as keys
+        return flat
+
+    def value(self, vector: Floats) -> Any:
+        """The inverse of `vector`: the environment's own form."""
+        return _unflatten(self.space, iter(vector))
+
+    def _misfit(self, value: Any, problem: str) -> BadValueError:
+        return BadValueError(f"The {self.role} {reprlib.repr(value)} {problem}.")
+
+
+class Actions:
+    """The actions of a space, numbered from 0; continuous columns are cut to a grid.
+
+    `grid` is the number of evenly spaced levels of each continuous column, or a list with, for
+    each, that number or the levels themselves. The default is 5 for one column, else 3.
+    """
+
+    def __init__(self, space: Space, grid: ActionGrid = None) -> None:
+        self.columns = columns = Columns(space, "action")
+        self.grid = self._continuous_levels(grid)
+        spans = (columns.high - columns.low + 1)[columns.discrete].tolist()
+        count = math.prod([*spans, *map(len, self.grid)])
+        if count > MAX_ACTIONS:
+            raise BadValueError(
+                f"The action space {space} has {count:,.0f} actions; the limit is {MAX_ACTIONS:,}."
+            )
+        continuous = iter(self.grid)
+        levels = [
+            np.arange(low, high + 1).tolist() if discrete else next(continuous)
+            for low, high, discrete in zip(columns.low, columns.high, columns.discrete, strict=True)
+        ]
+        self.count = int(count)
+        self.vectors: Floats = np.array(list(itertools.product(*levels)), np.float64)
+        self._values = [columns.value(vector) for vector in self.vectors]
+
+    def value(self, index: int) -> Any:
+        """Action number `index`, in the environment's own form."""
+        action = self._values[index]
+        return action if type(action) is int else copy.deepcopy(action)
+
+    def index(self, action: Any) -> int:
+        """The number of `action`, or of the grid point nearest to it."""
+        return int(np.square(self.vectors - self.columns.vector(action)).sum(axis=1).argmin())
+
+    def _continuous_levels(self, grid: Any) -> list[list[float]]:
+        columns = self.columns
+        bounds = np.column_stack([columns.low, columns.high])[~columns.discrete]
+        if len(bounds) > MAX_CONTINUOUS_ACTION_COLUMNS:
+            raise BadValueError(
+                f"The action space has {len(bounds)} continuous dimensions; the limit is "
+                f"{MAX_CONTINUOUS_ACTION_COLUMNS}. Wrap it as a Discrete list of useful actions."
+            )
+        if grid is None:
+            grid = 5 if len(bounds) == 1 else 3
+        if not isinstance(grid, list | tuple | np.ndarray):
+            grid = [grid] * len(bounds)
+        if len(grid) != len(bounds):
+            raise BadValueError(
+                f"action_grid has {len(grid)} entries for {len(bounds)} continuous dimensions. "
+                "Pass one count or one list of levels for each, such as [[-1, 0, 1]]."
+            )
+        return [_levels(entry, *ends) for entry, ends in zip(grid, bounds.tolist(), strict=True)]
+
+
+def _levels(entry: Any, low: float, high: float) -> list[float]:
+    if isinstance(entry, list | tuple | np.ndarray):
+        levels = checks.vector("action_grid", entry, max(1, len(entry)))
+        slack = 1e-6 * np.abs(levels)  # the bounds are often rounded to float32
+        if (levels + slack < low).any() or (levels - slack > high).any():
+            raise BadValueError(f"action_grid has levels outside the bounds ({low:g}, {high:g}).")
+    elif math.isinf(high - low):
+        raise BadValueError("An action is unbounded: list its levels, as action_grid=[[-1, 0, 1]].")
+    else:
+        levels = np.linspace(low, high, checks.whole("action_grid", entry, 2, MAX_ACTIONS))
+    return list(np.unique(levels.clip(low, high)).tolist())

@@ -1,0 +1,75 @@
+"""All that an agent may read from an environment before it acts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.core.errors import BadValueError
+from rekwire.core.saveable import Saveable
+from rekwire.core.spaces import ActionGrid, Actions, Columns, Space
+
+
+class Task(Saveable):
+    """The spaces and time limit of a problem. Pass one wherever an environment is asked for.
+
+    `action_grid` cuts continuous actions to a grid: a number of levels, or a list that gives
+    each dimension its number or its levels.
+    """
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        horizon: int | None = None,
+        action_grid: ActionGrid = None,
+    ) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.horizon = None if horizon is None else checks.whole("horizon", horizon)
+        self.observations = Columns(observation_space)
+        self.actions = Actions(action_space, action_grid)
+        self.action_grid = self.actions.grid
+
+    @classmethod
+    def of(cls, env: Any, action_grid: ActionGrid = None) -> "Task":
+        """The task of an environment, or of a task."""
+        if isinstance(env, Task):
+            if action_grid is None:
+                return env
+            return cls(env.observation_space, env.action_space, env.horizon, action_grid)
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise BadValueError("Vector environments are not supported; pass a single one.")
+        if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
+            raise BadValueError(
+                f"{env!r} is not an environment. Pass gymnasium.make(...) or a rekwire.Task."
+            )
+        return cls(env.observation_space, env.action_space, time_limit(env), action_grid)
+
+    def require_same(self, other: "Task", owner: str) -> None:
+        """Refuse `other`, the task of `owner`, unless its spaces read like this one's."""
+        mine, theirs = self.observations, other.observations
+        if not (
+            np.array_equal(mine.discrete, theirs.discrete)
+            and np.array_equal(self.actions.vectors, other.actions.vectors)
+        ):
+            raise BadValueError(
+                f"{owner} has the spaces {other.observation_space} and {other.action_space} "
+                f"({other.actions.count} actions), but the agent has {self.observation_space} and "
+                f"{self.action_space} ({self.actions.count} actions). Build both from one Task."
+            )
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """An environment's wrappers from the outside in, then the environment itself."""
+    yield env
+    while isinstance(env, gymnasium.Wrapper):
+        env = env.env
+        yield env
+
+
+def time_limit(env: Any) -> int | None:
+    """The smallest TimeLimit around `env`. Its `spec` shows only the outermost, or is None."""
+    limited = (layer for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit))
+    return min((int(layer._max_episode_steps) for layer in limited), default=None)

@@ -1,0 +1,5 @@
+"""Feature maps from an observation and an action to a vector."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

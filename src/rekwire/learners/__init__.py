@@ -1,0 +1,5 @@
+"""KWIK learners: `predict_one` gives a prediction or None, and `learn_one` takes a label."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,34 @@
+"""The protocol that every learner follows."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol, runtime_checkable
+
+from rekwire.core.saveable import Saveable
+
+
+@runtime_checkable
+class KwikLearner(Protocol):
+    """What a learner's slot asks for. Any object with these two methods fits."""
+
+    def predict_one(self, x: Any) -> Any:
+        """A prediction, or None for "I don't know"."""
+
+    def learn_one(self, x: Any, y: Any) -> None:
+        """Learn that `x` has the label `y`."""
+
+
+class Learner(Saveable, ABC):
+    """A learner of this package: it can be saved, and states its limit on passes."""
+
+    @abstractmethod
+    def predict_one(self, x: Any) -> Any:
+        """A prediction, or None for "I don't know". It changes nothing."""
+
+    @abstractmethod
+    def learn_one(self, x: Any, y: Any) -> None:
+        """Learn that `x` has the label `y`. Bad input is refused before anything changes."""
+
+    @property
+    @abstractmethod
+    def pass_bound(self) -> float:
+        """The proven limit on passes, when each pass is followed by its label."""

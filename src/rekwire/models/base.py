@@ -1,0 +1,50 @@
+"""The model learner's side of KWIK-Rmax."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from rekwire.core.arrays import Bools, Floats
+from rekwire.core.errors import BadValueError
+from rekwire.core.objective import Objective
+from rekwire.core.random import Random
+from rekwire.core.saveable import Saveable
+from rekwire.core.task import Task
+from rekwire.core.transition import Transition
+from rekwire.planning.base import Planner
+
+
+class Model(Saveable, ABC):
+    """Learns what actions do, and knows where it cannot say.
+
+    Only `begin_episode` and `learn` may change it or draw from `random`.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.task = Task.of(env)
+
+    def attach(self, objective: Objective, random: Random) -> None:
+        """Join an agent, before anything is learned or restored. Refuse unfit options here."""
+        if hasattr(self, "objective"):
+            raise BadValueError("This model already serves an agent; give each its own.")
+        self.objective, self.random = objective, random
+
+    @abstractmethod
+    def default_planner(self) -> Planner:
+        """The planner to use when the user names none."""
+
+    def begin_episode(self, state: Floats, mask: Bools) -> None:
+        """Called with the first state of each episode."""
+
+    @abstractmethod
+    def learn(self, step: Transition) -> None:
+        """Learn from one step. Raise before changing anything."""
+
+    @abstractmethod
+    def knows(self, state: Floats, stage: int, action: int) -> bool:
+        """Whether the model predicts this action's result, where the papers' would not pass."""
+
+    def support(self, state: Floats, stage: int, mask: Bools) -> float:
+        """How well the data covers a state, from 0 to 1: the share of its actions known."""
+        return float(np.mean([self.knows(state, stage, int(a)) for a in np.flatnonzero(mask)]))

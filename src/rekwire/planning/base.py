@@ -1,0 +1,65 @@
+"""The planner's side of KWIK-Rmax."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from rekwire.core.arrays import Bools, Floats, Ints
+from rekwire.core.certificate import Certificate
+from rekwire.core.errors import BadValueError, RekwireError
+from rekwire.core.objective import Objective
+from rekwire.core.random import Random
+from rekwire.core.saveable import Saveable
+from rekwire.core.transition import Transition
+
+
+class Planner(Saveable, ABC):
+    """Turns a learned model into actions.
+
+    Only `begin_episode`, `explore` and `notice` may change what it does next or draw from
+    `random`. The rest are functions of what was learned, and may cache their work.
+    """
+
+    def attach(self, model: Any, objective: Objective, random: Random) -> None:
+        """Join an agent, before anything is learned or restored. Refuse an unfit model here."""
+        if hasattr(self, "model"):
+            raise BadValueError("This planner already serves an agent; give each its own.")
+        self.model, self.objective, self.random = model, objective, random
+
+    def begin_episode(self, state: Floats, mask: Bools) -> None:
+        """Called with the first state of each episode, before `explore`."""
+
+    @abstractmethod
+    def explore(self, state: Floats, stage: int, mask: Bools) -> int:
+        """The best allowed action in the optimistic model."""
+
+    def notice(self, step: Transition) -> None:
+        """Called after the model has learned from `step`."""
+
+    @abstractmethod
+    def recommend(self, state: Floats, stage: int, mask: Bools) -> int:
+        """The best allowed action, with no optimism."""
+
+    @abstractmethod
+    def estimate(self, state: Floats, stage: int, mask: Bools) -> float:
+        """The best guess of the optimal value."""
+
+    def policy(self, states: Floats, masks: Bools) -> Ints:
+        """`recommend` for each stage (one, with no horizon) and each of `states`."""
+        stages = range(self.objective.horizon or 1)
+        rows = list(zip(states, masks, strict=True))
+        table = [[self.recommend(state, stage, mask) for state, mask in rows] for stage in stages]
+        return np.array(table, np.int64)
+
+    def interval(self, state: Floats, stage: int, mask: Bools) -> tuple[float, float]:
+        """Sound bounds on the optimal value, for a model that keeps no tally."""
+        return -math.inf, math.inf
+
+    def certificate(self) -> Certificate:
+        """Sound bounds on the return, for a model that keeps no tally."""
+        raise RekwireError(
+            f"The {type(self.model).__name__} model gives no certificate. That needs integer "
+            "observations and a tabular model, which is what auto_agent picks for them."
+        )

@@ -1,0 +1,1 @@
+"""The episode loop, saved files and run folders."""

@@ -1,0 +1,129 @@
+"""A compiled agent and a compiled environment, run as one function."""
+
+import math
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from rekwire.agents.compiled import CompiledAgent
+from rekwire.core import jit
+from rekwire.core.arrays import Bools, Floats, Ints
+from rekwire.core.errors import BrokenAssumptionError
+from rekwire.core.objective import stray_return
+from rekwire.core.task import layers
+from rekwire.envs.compiled import CompiledEnv
+from rekwire.running.history import History
+from rekwire.running.loop import play
+
+_TRANSPARENT = (
+    gymnasium.wrappers.TimeLimit,
+    gymnasium.wrappers.OrderEnforcing,
+    gymnasium.wrappers.PassiveEnvChecker,
+)
+
+
+class _OutOfRangeError(Exception):
+    """Compiled code cannot word an error, so it stops and Python repeats the check."""
+
+
+@jit.part
+class _Learning(NamedTuple):
+    policy: Any
+    mask: Bools
+    rewards: Floats  # of the episode under way
+    stopped_at: Ints
+    limits: Floats  # the lowest and highest reward, then the same for returns
+    discount: float
+    horizon: int
+
+    def act(self, world: Any, stage: int) -> Any:
+        return self.policy.act(world.state, stage, self.mask)
+
+    def learn(
+        self, world: Any, stage: int, action: int, reward: float, ended: bool, last: bool
+    ) -> None:
+        limits = self.limits
+        self.rewards[stage] = reward
+        allowed = limits[0] <= reward <= limits[1]
+        if allowed and limits[3] < math.inf and (ended or stage + 1 == self.horizon):
+            stray = stray_return(self.rewards, stage + 1, self.discount, limits[2], limits[3])
+            allowed = math.isnan(stray)
+        if not allowed:
+            self.stopped_at[0] = stage
+            raise _OutOfRangeError
+        self.policy.learn(stage, action, reward, world.state, self.mask, ended, last)
+
+
+@jit.part
+class _Recommending(NamedTuple):
+    policy: Any
+    mask: Bools
+
+    def act(self, world: Any, stage: int) -> tuple[int, bool]:
+        return self.policy.recommend(world.state, stage, self.mask), True
+
+    def learn(
+        self, world: Any, stage: int, action: int, reward: float, ended: bool, last: bool
+    ) -> None:
+        pass
+
+
+def _unchanged(thing: object, base: type, *methods: str) -> bool:
+    return isinstance(thing, base) and all(
+        getattr(getattr(thing, name), "__func__", None) is getattr(base, name) for name in methods
+    )
+
+
+def can_fuse(agent: Any, env: Any) -> bool:
+    """Whether fusing would skip none of the user's own code."""
+    *wrappers, core = layers(env)
+    return (
+        _unchanged(core, CompiledEnv, "reset", "step")
+        and _unchanged(agent, CompiledAgent, "act", "observe", "best_action")
+        and all(type(wrapper) in _TRANSPARENT for wrapper in wrappers)
+        and not hasattr(core, "action_masks")
+        and agent.action_mask is None
+        and agent.task.observation_space == core.observation_space
+        and jit.is_compilable(agent.policy)
+    )
+
+
+def learn(agent: CompiledAgent, env: Any, seeds: Ints, limit: int, out: History) -> None:
+    """Train for one episode a seed."""
+    objective = agent.objective
+    limits = np.array([*objective.allowed_rewards, *objective.allowed_returns])
+    mask, rewards = np.ones(agent.task.actions.count, bool), np.zeros(limit)
+    stopped_at = np.zeros(1, np.int64)
+    done = 0
+    while done < len(seeds):
+        chunk = slice(done, done + agent.prepare(len(seeds) - done))
+        pilot = _Learning(
+            agent.policy, mask, rewards, stopped_at, limits,
+            objective.discount, objective.horizon or 0,
+        )  # fmt: skip
+        try:
+            _play(pilot, env, seeds[chunk], limit, out[chunk])
+        except _OutOfRangeError:
+            agent.episodes += 1
+            try:
+                objective.check_reward(float(rewards[stopped_at[0]]))
+                objective.check_returns(rewards[: stopped_at[0] + 1])
+            except BrokenAssumptionError as error:
+                raise agent.refute(error) from None
+        finally:
+            agent.episodes += int(np.count_nonzero(out.lengths[chunk]))
+        done = chunk.stop
+
+
+def recommend(agent: CompiledAgent, env: Any, seeds: Ints, limit: int, out: History) -> None:
+    """Follow the recommended policy for one episode a seed."""
+    pilot = _Recommending(agent.recommender(), np.ones(agent.task.actions.count, bool))
+    _play(pilot, env, seeds, limit, out)
+
+
+def _play(pilot: Any, env: Any, seeds: Ints, limit: int, out: History) -> None:
+    world = env.unwrapped.world
+    jit.fuse(play, pilot, world)(
+        pilot, world, seeds, limit, out.returns, out.lengths, out.terminated, out.unknown_steps
+    )

@@ -1,0 +1,70 @@
+"""Any environment and any agent, driven one call at a time through their public methods."""
+
+from typing import Any
+
+from rekwire.core import checks
+from rekwire.core.errors import BadValueError
+from rekwire.core.task import layers
+
+
+class GymWorld:
+    """A Gymnasium environment, with its latest observation and info."""
+
+    def __init__(self, env: Any) -> None:
+        if not (hasattr(env, "reset") and hasattr(env, "step")):
+            raise BadValueError(
+                f"A {type(env).__name__} cannot be stepped. Pass gymnasium.make(...), or drive "
+                "the agent yourself with act and observe."
+            )
+        self.env = env
+        masked = (layer for layer in layers(env) if hasattr(layer, "action_masks"))
+        self._masked = next(masked, None)
+
+    def reset(self, seed: int) -> None:
+        result = self.env.reset(seed=int(seed))
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise BadValueError("env.reset() must return (observation, info), as in Gymnasium.")
+        self.observation, self.info = result
+        if self._masked is not None:
+            self._add_mask()
+
+    def step(self, action: Any) -> tuple[float, bool, bool]:
+        result = self.env.step(action)
+        if len(result) != 5:
+            raise BadValueError(
+                "env.step() must return (observation, reward, terminated, truncated, info)."
+            )
+        self.observation, reward, terminated, truncated, self.info = result
+        if self._masked is not None and not terminated:
+            self._add_mask()
+        return checks.finite("The reward", reward), bool(terminated), bool(truncated)
+
+    def _add_mask(self) -> None:
+        self.info = {**self.info, "action_mask": self._masked.action_masks()}  # type: ignore[union-attr]
+
+
+class Learning:
+    """Drives an agent that explores and learns."""
+
+    def __init__(self, agent: Any) -> None:
+        self.agent = agent
+
+    def act(self, world: GymWorld, stage: int) -> tuple[Any, bool]:
+        return self.agent.act(world.observation, world.info), getattr(self.agent, "knew", True)
+
+    def learn(
+        self, world: GymWorld, stage: int, action: Any, reward: float, ended: bool, last: bool
+    ) -> None:
+        self.agent.observe(world.observation, reward, ended, last and not ended, world.info)
+
+
+class Recommending(Learning):
+    """Drives an agent by its recommendations, and teaches it nothing."""
+
+    def act(self, world: GymWorld, stage: int) -> tuple[Any, bool]:
+        return self.agent.best_action(world.observation, stage, world.info), True
+
+    def learn(
+        self, world: GymWorld, stage: int, action: Any, reward: float, ended: bool, last: bool
+    ) -> None:
+        pass

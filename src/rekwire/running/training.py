@@ -1,0 +1,148 @@
+"""`train` and `evaluate`."""
+
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rekwire.agents.base import Agent
+from rekwire.core import checks
+from rekwire.core.arrays import Ints
+from rekwire.core.errors import BadValueError
+from rekwire.core.objective import DEFAULT_HORIZON
+from rekwire.core.random import derive_seeds
+from rekwire.core.task import Task, time_limit
+from rekwire.running import fused, stepped
+from rekwire.running.history import History, Interrupted
+from rekwire.running.loop import play
+from rekwire.running.progress import patient_interrupt, progress_bar
+
+MAX_EPISODES = 100_000_000
+MAX_EPISODES_UNTIL_GAP = 1_000_000
+_CHUNK_SECONDS = 0.05  # compiled code hears no signals, so it returns about this often
+
+Callback = Callable[[History], object]
+
+
+def train(
+    agent: Any,
+    env: Any,
+    episodes: int | None = None,
+    seed: int | None = None,
+    until_gap: float | None = None,
+    *,
+    progress: bool | None = None,
+    callback: Callback | None = None,
+) -> History:
+    """Let `agent` learn for `episodes` more episodes, or until its certificate is that tight.
+
+    Episode k's randomness derives from (`seed`, k), and the agent counts k, so a second call
+    continues the first. Without `seed`, the agent's own stands in. `callback` is given each
+    batch of finished episodes. Ctrl-C finishes the episode and raises `Interrupted`.
+    """
+    if episodes is None and until_gap is None:
+        raise BadValueError("Say how long to train: pass episodes, until_gap or both.")
+    total = MAX_EPISODES_UNTIL_GAP if episodes is None else episodes
+    run = _Run(agent, env, total, getattr(agent, "seed", None) if seed is None else seed, True)
+    if until_gap is not None:
+        run.until_gap = checks.non_negative("until_gap", until_gap)
+        if not isinstance(agent, Agent):
+            raise BadValueError("until_gap needs one of rekwire's agents.")
+    if not isinstance(agent, Agent):
+        return run.finish(progress, callback)
+    agent.seek_certificate(run.until_gap)
+    agent.end_episode()
+    run.first = agent.episodes
+    try:
+        return run.finish(progress, callback)
+    finally:
+        agent.end_episode()
+        agent.seek_certificate(None)
+
+
+def evaluate(
+    agent: Any,
+    env: Any,
+    episodes: int = 100,
+    seed: int | None = None,
+    *,
+    progress: bool | None = None,
+) -> History:
+    """Follow `best_action` on episodes that training never sees. The agent is unchanged."""
+    return _Run(agent, env, checks.whole("episodes", episodes), seed, False).finish(progress, None)
+
+
+class _Run:
+    """Plays episodes in chunks that are short enough to show progress and to stop."""
+
+    def __init__(self, agent: Any, env: Any, total: int, seed: int | None, learning: bool) -> None:
+        for method in ("act", "observe") if learning else ("best_action",):
+            if not hasattr(agent, method):
+                raise BadValueError(f"{agent!r:.80} is not an agent: it has no {method}().")
+        self.agent, self.env, self.learning = agent, env, learning
+        self.total = checks.whole("episodes", total, 0, MAX_EPISODES)
+        self.seed = secrets.randbits(63) if seed is None else checks.whole("seed", seed, 0, 2**128)
+        self.first: int = getattr(agent, "episodes", 0) if learning else 0
+        self.until_gap: float | None = None
+        self.world = stepped.GymWorld(env)
+        self.limit = time_limit(env) or DEFAULT_HORIZON
+        if isinstance(agent, Agent):
+            grid = agent.task.action_grid or None
+            same_actions = env.action_space == agent.task.action_space
+            agent.task.require_same(Task.of(env, grid if same_actions else None), "The environment")
+            self.limit = min(agent.step_limit, time_limit(env) or agent.step_limit)
+            if learning:
+                self.limit = min(self.limit, agent.task.horizon or self.limit)
+        self.is_fused = fused.can_fuse(agent, env)
+
+    def finish(self, progress: bool | None, callback: Callback | None) -> History:
+        chunks: list[History] = []
+        done, size, recent = 0, 1, np.zeros(0)
+        title = "training" if self.learning else "evaluating"
+        shown = self.total if self.until_gap is None else None
+        with progress_bar(title, shown, progress) as show, patient_interrupt() as interrupt:
+            gap = ""
+            while done < self.total and not interrupt.is_set():
+                size = min(size, self.total - done)
+                if self.until_gap is not None:
+                    wait = _episodes_to_next_check(self.first + done)
+                    if done == 0 or wait > _episodes_to_next_check(self.first + done - 1) - 1:
+                        if (width := self.agent.certificate().gap) <= self.until_gap:
+                            break
+                        gap = f", gap {width:.3g}"
+                    size = min(size, wait)
+                chunk, started = History.blank(size), time.perf_counter()
+                purpose = "train" if self.learning else "evaluate"
+                try:
+                    self._play(derive_seeds(self.seed, purpose, self.first + done, size), chunk)
+                except KeyboardInterrupt:
+                    chunk = chunk[: np.count_nonzero(chunk.lengths)]
+                    interrupt.set()
+                chunks.append(chunk)
+                done += len(chunk)
+                pace = _CHUNK_SECONDS / max(time.perf_counter() - started, 1e-6)
+                size = max(1, int(size * min(pace, 8)))
+                if callback is not None:
+                    callback(chunk)
+                if len(recent := np.append(recent, chunk.returns[-20:])[-20:]):
+                    show(done, f"recent return {recent.mean():.3g}{gap}")
+        if interrupt.is_set():
+            raise Interrupted(History.join(chunks))
+        return History.join(chunks)
+
+    def _play(self, seeds: Ints, out: History) -> None:
+        if self.is_fused:
+            run = fused.learn if self.learning else fused.recommend
+            run(self.agent, self.env, seeds, self.limit, out)
+        else:
+            pilot = (stepped.Learning if self.learning else stepped.Recommending)(self.agent)
+            arrays = out.returns, out.lengths, out.terminated, out.unknown_steps
+            play(pilot, self.world, seeds, self.limit, *arrays)
+
+
+def _episodes_to_next_check(episodes: int) -> int:
+    """The gap is checked 32 times as the count of episodes doubles, wherever a call began."""
+    stride = 1 << max(0, episodes.bit_length() - 6)
+    return stride - episodes % stride
