@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Protocol, runtime_checkable
 
+from rekwire.core import checks
 from rekwire.core.saveable import Saveable
 
 
@@ -27,6 +28,10 @@ class Learner(Saveable, ABC):
     @abstractmethod
     def learn_one(self, x: Any, y: Any) -> None:
         """Learn that `x` has the label `y`. Bad input is refused before anything changes."""
+
+    def check_label(self, y: Any) -> Any:
+        """`y` as `learn_one` would take it, or an error. It changes nothing."""
+        return checks.finite("y", y)
 
     @property
     @abstractmethod

@@ -1,0 +1,100 @@
+"""Learners of a mean."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.learners.base import Learner
+from rekwire.learners.inputs import LabelNoise, cell_index, refuse_non_finite, sample_count
+
+
+def coin_samples(epsilon: float, delta: float, noise: float) -> int:
+    """The labels after which a mean is within `epsilon`: 2σ² ln(2/δ) / ε².
+
+    By Ville's inequality, Hoeffding's bound then holds at every later count too.
+    """
+    return sample_count(2 * (noise / epsilon) * (noise / epsilon) * math.log(2 / delta))
+
+
+class Coin(Learner):
+    """Learns one mean, whatever the input: it passes `pass_bound` times, then predicts.
+
+    With probability 1 - `delta`, every prediction is within `epsilon` of the labels' mean, if
+    their noise is `noise`-sub-Gaussian. With no `noise`, labels must lie in [0, 1].
+    """
+
+    _state = ("_count", "_mean")
+
+    def __init__(
+        self, *, epsilon: float = 0.1, delta: float = 0.05, noise: float | None = None
+    ) -> None:
+        self.epsilon = self.error_bound = checks.positive("epsilon", epsilon)
+        self.delta = checks.probability("delta", delta)
+        self._labels = LabelNoise(noise)
+        self.noise = self._labels.declared
+        self._needed = coin_samples(self.epsilon, self.delta, self._labels.sigma)
+        self._count, self._mean = 0, 0.0
+
+    @property
+    def pass_bound(self) -> int:
+        return self._needed
+
+    def predict_one(self, x: Any = None) -> float | None:
+        refuse_non_finite("x", x)
+        return self._mean if self._count >= self._needed else None
+
+    def check_label(self, y: Any) -> float:
+        return self._labels.check(y)
+
+    def learn_one(self, x: Any, y: float) -> None:
+        refuse_non_finite("x", x)
+        label = self.check_label(y)
+        self._count += 1
+        self._mean += label / self._count - self._mean / self._count
+
+
+class CoinPartition(Learner):
+    """A coin for each of `n_features` cells; an input is an index or a one-hot vector.
+
+    With probability 1 - `delta`, every prediction in every cell is within `epsilon` of that
+    cell's mean. With no `noise`, labels must lie in [-1, 1]. The class itself is a factory for
+    REKWIRE's `learner=`, and takes two numbers a cell where `InputPartition` takes an object.
+    """
+
+    _state = ("_counts", "_means")
+
+    def __init__(
+        self,
+        n_features: int,
+        epsilon: float = 0.1,
+        delta: float = 0.05,
+        *,
+        noise: float | None = None,
+    ) -> None:
+        self.n_features = checks.whole("n_features", n_features)
+        checks.fits_memory(f"{n_features:,} coins", 2 * self.n_features, "Use fewer cells.")
+        self.epsilon = self.error_bound = checks.positive("epsilon", epsilon)
+        self.delta = checks.probability("delta", delta)
+        self._labels = LabelNoise(noise, -1.0, 1.0)
+        self.noise = self._labels.declared
+        self._needed = coin_samples(self.epsilon, self.delta / self.n_features, self._labels.sigma)
+        self._counts = np.zeros(self.n_features, np.int64)
+        self._means = np.zeros(self.n_features)
+
+    @property
+    def pass_bound(self) -> int:
+        return self.n_features * self._needed
+
+    def predict_one(self, x: Any) -> float | None:
+        cell = cell_index(x, self.n_features)
+        return float(self._means[cell]) if self._counts[cell] >= self._needed else None
+
+    def check_label(self, y: Any) -> float:
+        return self._labels.check(y)
+
+    def learn_one(self, x: Any, y: float) -> None:
+        cell, label = cell_index(x, self.n_features), self.check_label(y)
+        self._counts[cell] = count = self._counts.item(cell) + 1
+        self._means[cell] += label / count - self._means.item(cell) / count
