@@ -31,7 +31,7 @@ class Agent(Saveable, ABC):
     Subclasses see observations as float vectors and actions as indices, already checked.
     """
 
-    _state: ClassVar[tuple[str, ...]] = ("episodes", "refuted", "_stage", "_masks", "random.word")
+    _state: ClassVar[tuple[str, ...]] = ("episodes", "objective", "_stage", "_masks", "random.word")
 
     def __init__(
         self,
@@ -53,7 +53,6 @@ class Agent(Saveable, ABC):
         self.seed = secrets.randbits(63) if seed is None else checks.whole("seed", seed, 0, 2**128)
         self.random = Random.new(self.seed, "agent")
         self.episodes = 0  # finished so far
-        self.refuted = ""  # why nothing can be promised any more
         self.knew = True  # whether the latest `act` was in known territory
         self._masks = Masks(self.task, action_mask)
         self._stage = 0
@@ -182,11 +181,16 @@ class Agent(Saveable, ABC):
 
     def refute(self, error: BrokenAssumptionError) -> BrokenAssumptionError:
         """Withdraw every promise, since the data contradicts a declaration; give the error."""
-        self.refuted = str(error)
+        self.objective.refuted = str(error)
         return BrokenAssumptionError(
             f"{error} The agent can still learn and act, but will promise nothing. For values "
             "and certificates, start a new one with options that are true of the problem."
         )
+
+    @property
+    def refuted(self) -> str:
+        """Why nothing can be promised any more; empty while all is well."""
+        return self.objective.refuted
 
     @property
     def action_mask(self) -> MaskFunction | None:

@@ -10,6 +10,7 @@ from rekwire.core.errors import BadValueError
 from rekwire.core.transition import Transition
 from rekwire.models.base import Model
 from rekwire.planning.base import Planner
+from rekwire.planning.finite.witness import Witness
 
 
 class KwikRmax(Agent):
@@ -19,7 +20,7 @@ class KwikRmax(Agent):
     The default `planner` is the model's own choice.
     """
 
-    _state = (*Agent._state, "model", "planner")
+    _state = (*Agent._state, "model", "planner", "_witness")
 
     def __init__(
         self, env: Any, model: Model | None = None, planner: Planner | None = None, **options: Any
@@ -36,6 +37,15 @@ class KwikRmax(Agent):
         model.attach(self.objective, self.random)
         self.model, self.planner = model, planner or model.default_planner()
         self.planner.attach(model, self.objective, self.random)
+        tally = model.tally
+        self._witness = (
+            None if tally is None else Witness(tally, lambda: self.planner.policy(tally))
+        )
+
+    def seek_certificate(self, gap: float | None) -> None:
+        super().seek_certificate(gap)
+        if self._witness:
+            self._witness.seeking = gap is not None
 
     def __repr__(self) -> str:
         model, planner = type(self.model).__name__, type(self.planner).__name__
@@ -44,21 +54,33 @@ class KwikRmax(Agent):
     def _begin_episode(self, state: Floats, mask: Bools) -> None:
         self.model.begin_episode(state, mask)
         self.planner.begin_episode(state, mask)
+        if self._witness:
+            self._witness.begin_episode(state)
 
     def _act(self, state: Floats, stage: int, mask: Bools) -> tuple[int, bool]:
-        action = int(self.planner.explore(state, stage, mask))
+        action = self._witness.steer(state, stage, mask) if self._witness else None
+        if action is None:
+            action = int(self.planner.explore(state, stage, mask))
         return action, self.model.knows(state, stage, action)
 
     def _learn(self, step: Transition) -> None:
         self.model.learn(step)
         self.planner.notice(step)
+        if self._witness:
+            self._witness.notice(step)
+
+    def _end_episode(self) -> None:
+        if self._witness:
+            self._witness.end_episode()
 
     def _learn_logged(self, steps: list[Transition]) -> None:
+        self._end_episode()  # logged steps are no part of a trial
         for step in steps:
             self._learn(step)
 
     def _recommend(self, state: Floats, stage: int, mask: Bools) -> int:
-        return self.planner.recommend(state, stage, mask)
+        frozen = self._witness.frozen_action(state, stage, mask) if self._witness else None
+        return self.planner.recommend(state, stage, mask) if frozen is None else frozen
 
     def _estimate(self, state: Floats, stage: int, mask: Bools) -> float:
         return self.planner.estimate(state, stage, mask)
@@ -67,7 +89,9 @@ class KwikRmax(Agent):
         return self.model.support(state, stage, mask)
 
     def _interval(self, state: Floats, stage: int, mask: Bools) -> tuple[float, float]:
+        if self._witness:
+            return self._witness.certifier.interval(state, stage)
         return self.planner.interval(state, stage, mask)
 
     def _certificate(self) -> Certificate:
-        return self.planner.certificate()
+        return (self._witness or self.planner).certificate()

@@ -13,6 +13,8 @@ class Certificate:
     lower: float  # what the policy of `best_action` earns at least
     upper: float  # what no policy beats
     delta: float
+    # With deterministic=True, while all episodes have begun in one state: the bounds are for it.
+    one_start: bool = False
 
     @property
     def gap(self) -> float:
@@ -20,7 +22,8 @@ class Certificate:
         return self.upper - self.lower
 
     def __str__(self) -> str:
+        subject = "From the one start seen, this" if self.one_start else "This"
         return (
-            f"This policy earns at least {self.lower:.4g}, and no policy earns more than "
+            f"{subject} policy earns at least {self.lower:.4g}, and no policy earns more than "
             f"{self.upper:.4g}, with {100 * (1 - self.delta):g}% confidence."
         )

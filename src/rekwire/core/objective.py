@@ -41,6 +41,8 @@ class Objective(Saveable):
     `horizon` is None only for a discounted problem, whose values then ignore the stage.
     """
 
+    _state = ("refuted",)
+
     def __init__(
         self,
         horizon: int | None = None,
@@ -70,6 +72,7 @@ class Objective(Saveable):
         self.distance: float | None = optional(checks.non_negative, "distance", distance)
         self.stationary = checks.flag("stationary", stationary)
         self.deterministic = checks.flag("deterministic", deterministic)
+        self.refuted = ""  # how the data contradicted a declaration, if it has
         self._require_consistency()
         self.allowed_rewards = _tolerated(self.reward_range)
         self.allowed_returns = _tolerated(self.return_range)

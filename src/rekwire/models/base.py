@@ -13,6 +13,7 @@ from rekwire.core.saveable import Saveable
 from rekwire.core.task import Task
 from rekwire.core.transition import Transition
 from rekwire.planning.base import Planner
+from rekwire.planning.finite.tally import Tally
 
 
 class Model(Saveable, ABC):
@@ -20,6 +21,9 @@ class Model(Saveable, ABC):
 
     Only `begin_episode` and `learn` may change it or draw from `random`.
     """
+
+    # A tabular model keeps one, and its agent then gives intervals and certificates from it.
+    tally: Tally | None = None
 
     def __init__(self, env: Any) -> None:
         self.task = Task.of(env)

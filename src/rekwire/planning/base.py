@@ -4,8 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any
 
-import numpy as np
-
 from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import BadValueError, RekwireError
@@ -13,6 +11,7 @@ from rekwire.core.objective import Objective
 from rekwire.core.random import Random
 from rekwire.core.saveable import Saveable
 from rekwire.core.transition import Transition
+from rekwire.planning.finite.tally import Tally
 
 
 class Planner(Saveable, ABC):
@@ -46,12 +45,9 @@ class Planner(Saveable, ABC):
     def estimate(self, state: Floats, stage: int, mask: Bools) -> float:
         """The best guess of the optimal value."""
 
-    def policy(self, states: Floats, masks: Bools) -> Ints:
-        """`recommend` for each stage (one, with no horizon) and each of `states`."""
-        stages = range(self.objective.horizon or 1)
-        rows = list(zip(states, masks, strict=True))
-        table = [[self.recommend(state, stage, mask) for state, mask in rows] for stage in stages]
-        return np.array(table, np.int64)
+    def policy(self, tally: Tally) -> Ints:
+        """`recommend` for each row and node of `tally`. Override it to be quicker."""
+        return tally.tabulate(self.recommend)
 
     def interval(self, state: Floats, stage: int, mask: Bools) -> tuple[float, float]:
         """Sound bounds on the optimal value, for a model that keeps no tally."""

@@ -3,6 +3,8 @@
 import json
 import math
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -73,13 +75,28 @@ def write(thing: Saveable, path: PathLike, attached: dict[str, Any]) -> None:
 
 def read(path: PathLike, callables: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """`load`, with the data that was attached."""
+    with _reading(path, callables) as (document, decoder):
+        thing = decoder.decode(document["thing"])
+        thing.restore(decoder.decode(document["state"]))
+        attached = dict(decoder.decode(document["attached"]))
+    for name in callables.keys() - decoder.used:
+        raise BadValueError(f"load() was given {name}=, but {path} was saved without one.")
+    return thing, attached
+
+
+def read_state(path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The saved state and the attached data, without building the object or its functions."""
+    with _reading(path, {}) as (document, decoder):
+        return dict(decoder.decode(document["state"])), dict(decoder.decode(document["attached"]))
+
+
+@contextmanager
+def _reading(
+    path: PathLike, callables: dict[str, Any]
+) -> Iterator[tuple[dict[str, Any], "_Decoder"]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            document = _open_document(archive)
-            decoder = _Decoder(archive, callables)
-            thing = decoder.decode(document["thing"])
-            thing.restore(decoder.decode(document["state"]))
-            attached = dict(decoder.decode(document["attached"]))
+            yield _open_document(archive), _Decoder(archive, callables)
     except _MissingCallableError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -90,9 +107,6 @@ def read(path: PathLike, callables: dict[str, Any]) -> tuple[Any, dict[str, Any]
         raise BadValueError(
             f"Cannot open {path}: it is damaged, or is not a rekwire file ({error!s:.200})."
         ) from error
-    for name in callables.keys() - decoder.used:
-        raise BadValueError(f"load() was given {name}=, but {path} was saved without one.")
-    return thing, attached
 
 
 def _open_document(archive: zipfile.ZipFile) -> dict[str, Any]:

@@ -108,7 +108,7 @@ class _Run:
                 size = min(size, self.total - done)
                 if self.until_gap is not None:
                     wait = _episodes_to_next_check(self.first + done)
-                    if done == 0 or wait > _episodes_to_next_check(self.first + done - 1) - 1:
+                    if _episodes_to_next_check(self.first + done - 1) == 1:
                         if (width := self.agent.certificate().gap) <= self.until_gap:
                             break
                         gap = f", gap {width:.3g}"
@@ -118,8 +118,8 @@ class _Run:
                 try:
                     self._play(derive_seeds(self.seed, purpose, self.first + done, size), chunk)
                 except KeyboardInterrupt:
-                    chunk = chunk[: np.count_nonzero(chunk.lengths)]
-                    interrupt.set()
+                    chunks.append(chunk[: np.count_nonzero(chunk.lengths)])
+                    raise Interrupted(History.join(chunks)) from None
                 chunks.append(chunk)
                 done += len(chunk)
                 pace = _CHUNK_SECONDS / max(time.perf_counter() - started, 1e-6)

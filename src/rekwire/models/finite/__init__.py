@@ -1,0 +1,1 @@
+"""Models of problems whose observations are integers."""

@@ -1,0 +1,43 @@
+"""The tabular model with nothing to set."""
+
+from rekwire.core.arrays import Bools, Floats
+from rekwire.core.objective import Objective
+from rekwire.core.random import Random
+from rekwire.core.transition import Transition
+from rekwire.models.base import Model
+from rekwire.planning.base import Planner
+from rekwire.planning.finite.outcomes import VISITS
+from rekwire.planning.finite.tally import Tally
+from rekwire.planning.frontier import Frontier
+
+
+class Adaptive(Model):
+    """Counts the outcomes of each action in each state, and learns how many samples it needs.
+
+    In place of "known after m visits" it fits how random the whole problem is, so one try
+    settles an action in a deterministic world, and a noisy one gets as many as matter.
+    """
+
+    _state = ("tally",)
+    tally: Tally
+
+    def attach(self, objective: Objective, random: Random) -> None:
+        super().attach(objective, random)
+        self.tally = Tally(self.task, objective)
+
+    def default_planner(self) -> Planner:
+        return Frontier()
+
+    def begin_episode(self, state: Floats, mask: Bools) -> None:
+        self.tally.begin_episode(state, mask)
+
+    def learn(self, step: Transition) -> None:
+        self.tally.record(step)
+
+    def knows(self, state: Floats, stage: int, action: int) -> bool:
+        """Whether the action was tried, and its latest try brought no second or later outcome."""
+        node = self.tally.find(state, stage)
+        if node < 0:
+            return False
+        visits = self.tally.pairs.buffer[node, action, VISITS]
+        return bool(visits == 1 or visits > self.tally.found_at.buffer[node, action])

@@ -1,0 +1,132 @@
+"""Sound value intervals and certificates from a tally."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.core.arrays import Floats, Ints
+from rekwire.core.certificate import Certificate
+from rekwire.core.errors import RekwireError
+from rekwire.planning.finite.bounds import best_case, confidence_sets
+from rekwire.planning.finite.confidence import ball_maximum, ball_radius, mean_floor, unseen_mass
+from rekwire.planning.finite.outcomes import COUNT, MEAN
+from rekwire.planning.finite.tally import Tally
+
+# Shares of δ: all pairs, each of four bounds on the starts, and all trials of frozen policies.
+_PAIRS, _STARTS, TRIALS = 0.8, 0.025, 0.1
+_SMALL_SPACE = 10_000  # states; up to here δ is split evenly, and beyond by order of discovery
+
+
+class Certifier:
+    """Bounds that hold for a tally as it is now; make a new one when it has changed.
+
+    They assume Markov observations, and the ranges that the objective declares.
+    """
+
+    def __init__(self, tally: Tally) -> None:
+        self.tally, self.objective = tally, tally.objective
+        assert self.objective.reward_range is not None
+        self.reward_range = self.objective.reward_range
+        self.limits = self.objective.value_limits()
+        self._rows = len(self.limits[0]) if tally.staged else 1
+        checks.fits_memory(
+            "Bounds for each stage and state", 4 * self._rows * len(tally), "Shorten the horizon."
+        )
+
+    def interval(self, state: Floats, stage: int) -> tuple[float, float]:
+        """Bounds on the optimal value of a state."""
+        if self.tally.masks_vary:
+            return -math.inf, math.inf
+        node = self.tally.find(state, stage)
+        if node < 0:
+            return self.objective.value_bounds(stage)
+        row = stage if self.tally.staged else 0
+        return float(self.lower[row, node]), float(self.upper[row, node])
+
+    @cached_property
+    def upper(self) -> Floats:
+        """Upper bounds on the optimal values, by row (stage) and node."""
+        return self._induct(1)[0]
+
+    @cached_property
+    def lower(self) -> Floats:
+        """Lower bounds on the optimal values, by row (stage) and node."""
+        return self._induct(-1)[0]
+
+    def optimistic_policy(self) -> Ints:
+        """The actions that attain the upper bound; among equals, the way to the least tried."""
+        span = float(self.limits[1][0] - self.limits[0][0])
+        return self._induct(1, nudge=1e-9 * span)[1]
+
+    def certificate(self, policy: Ints, tested: float = -math.inf) -> Certificate:
+        """Bounds for `policy`, by row and node. `tested` is a lower bound from its own trials."""
+        if self.tally.masks_vary:
+            raise RekwireError(
+                "A certificate needs Markov observations, but one state has shown two masks."
+            )
+        delta, (floor, ceiling) = self.objective.delta, self.objective.value_bounds(0)
+        nodes = np.flatnonzero(self.tally.starts.array)
+        if not len(nodes):
+            return Certificate(floor, ceiling, delta)
+        earned, best = self._induct(-1, policy)[0][0, nodes], self.upper[0, nodes]
+        if self.objective.deterministic and len(nodes) == 1:
+            return Certificate(float(earned[0]), float(best[0]), delta, one_start=True)
+        counts = self.tally.starts.array[nodes].astype(float)
+        level = -math.log(_STARTS * delta)
+        radius = ball_radius(counts, level)
+        unseen = unseen_mass(len(nodes), float(self.tally.quiet_starts), level)
+
+        def at_most(values: Floats, cap: float) -> float:
+            bound = ball_maximum(counts, values, radius)
+            return bound + unseen * (cap - bound)
+
+        def at_least(values: Floats, least: float) -> float:
+            """Tighter with many starts, but only for `values` that lie under a fixed function."""
+            mean = float(np.average(values, weights=counts))
+            return mean_floor(
+                counts.sum(), mean, float(counts @ (values - mean) ** 2), least, level
+            )
+
+        upper = min(at_most(best, ceiling), -at_least(-best, -ceiling))
+        optimum_less_regret = at_least(earned, floor) - at_most(best - earned, ceiling - floor)
+        lower = max(-at_most(-earned, -floor), optimum_less_regret, tested)
+        return Certificate(min(lower, upper), upper, delta)
+
+    @cached_property
+    def _sets(self) -> tuple[Floats, Floats]:
+        tally, objective = self.tally, self.objective
+        pairs, _, stats = tally.arrays()
+        if objective.deterministic:
+            return np.zeros((*pairs.shape[:2], 2)), np.stack([-stats[:, MEAN], stats[:, MEAN]])
+        possible = (tally.task.observations.count or math.inf) * (
+            1 if objective.stationary else len(self.limits[0])
+        )
+        rank = np.arange(1.0, len(tally) + 1)
+        one_in = np.full(len(tally), possible) if possible <= _SMALL_SPACE else rank * (rank + 1)
+        levels = np.log(one_in * tally.task.actions.count / (_PAIRS * objective.delta))
+        return confidence_sets(pairs, stats, tally.found_at.array, levels, *self.reward_range)
+
+    def _induct(
+        self, sign: int, policy: Ints | None = None, nudge: float = 0.0
+    ) -> tuple[Floats, Ints]:
+        tally, objective, side = self.tally, self.objective, int(sign > 0)
+        pairs, targets, stats = tally.arrays()
+        sets, rewards = self._sets
+        caps = sign * self.limits[side]
+        if tally.staged:
+            values, sweeps = np.zeros((self._rows + 1, len(tally))), self._rows
+        else:
+            values = caps[tally.stages.array][None]
+            sweeps = 1 if objective.horizon else math.ceil(30 / (1 - objective.discount))
+        all_seen = objective.stationary and len(tally) == tally.task.observations.count
+        top_reward = sign * self.reward_range[side] if all_seen else math.inf
+        shape = self._rows, len(tally)
+        actions = np.zeros(shape, np.int64) if policy is None else policy.reshape(shape).copy()
+        best_case(
+            pairs, targets, stats[:, COUNT].copy(), sets, rewards[side], tally.masks.array,
+            tally.stages.array, tally.sweep_order(), caps, top_reward, objective.discount, sweeps,
+            float(sign), nudge, actions, policy is not None, values,
+        )  # fmt: skip
+        return sign * values + 0.0, actions

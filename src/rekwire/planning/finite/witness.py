@@ -1,0 +1,158 @@
+"""Exploration that narrows the sound bounds, for users who ask for known values or a gap."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rekwire.core.arrays import Bools, Floats, Ints
+from rekwire.core.certificate import Certificate
+from rekwire.core.saveable import Saveable, State, saved_array
+from rekwire.core.transition import Transition
+from rekwire.planning.finite.certifier import TRIALS, Certifier
+from rekwire.planning.finite.confidence import mean_floor
+from rekwire.planning.finite.tally import Tally
+
+_REPLAN_GROWTH = 1.03
+_REFREEZE_GROWTH = 3
+_TRIAL_EVERY = 3  # episodes
+
+
+class Witness(Saveable):
+    """An agent's sound side: it reports bounds, and steers some episodes to tighten them.
+
+    An episode is the agent's own, or *optimistic* (it follows the upper bound, which is how
+    that comes down), or a *trial*. While a gap is sought the recommended policy is frozen for
+    ever longer spells, because plain trials of one policy bound its return far more tightly
+    than a model can. `recommended` gives the agent's policy for each row and node of the tally.
+    """
+
+    _state = ("_kind", "_planned_at", "_tried_before", "_frozen_at", "_spells", "_trials", "_trial")
+
+    def __init__(self, tally: Tally, recommended: Callable[[], Ints]) -> None:
+        self.tally, self.objective, self.recommended = tally, tally.objective, recommended
+        self.seeking = False
+        self._kind = "own"
+        self._planned_at = self._frozen_at = self._spells = 0
+        self._tried_before = -1
+        self._optimistic: Ints = np.zeros((1, 0), np.int64)
+        self._frozen: Ints = np.zeros((1, 0), np.int64)
+        self._known: Bools = np.zeros(0, bool)  # the nodes whose value at stage 0 is known
+        self._trials = np.zeros(3)  # count, mean and sum of squared deviations of the returns
+        self._trial = np.zeros(2)  # steps and return of the trial under way
+        self._certifier: tuple[tuple[int, ...], Certifier] | None = None
+
+    @property
+    def certifier(self) -> Certifier:
+        """The bounds for the data so far."""
+        version = self.tally.steps, len(self.tally), self.tally.masks.array.sum()
+        if self._certifier is None or self._certifier[0] != version:
+            self._certifier = version, Certifier(self.tally)
+        return self._certifier[1]
+
+    def certificate(self) -> Certificate:
+        """Bounds for the frozen policy if there is one, else for the recommended one."""
+        if not self._frozen.size:
+            return self.certifier.certificate(self.recommended())
+        policy = np.tile(self.tally.masks.array.argmax(axis=1), (len(self._frozen), 1))
+        policy[:, : self._frozen.shape[1]] = self._frozen
+        level = math.log(self._spells * (self._spells + 1) / (TRIALS * self.objective.delta))
+        count, mean, spread = self._trials
+        tested = mean_floor(count, mean, spread, self.objective.value_bounds(0)[0], level)
+        return self.certifier.certificate(policy, tested)
+
+    def frozen_action(self, state: Floats, stage: int, mask: Bools) -> int | None:
+        """What `best_action` must be for the certificate to hold; None if nothing is frozen."""
+        if not self._frozen.size:
+            return None
+        action = self._look_up(self._frozen, state, stage, mask)
+        return int(mask.argmax()) if action is None else action
+
+    def begin_episode(self, state: Floats) -> None:
+        """Decide what kind of episode this is. The tally has counted its start."""
+        tally, objective = self.tally, self.objective
+        # While the agent's own exploration still finds untried actions, nothing does better.
+        finding, self._tried_before = tally.tried != self._tried_before, tally.tried
+        self._kind = "own"
+        if not self.seeking or objective.refuted:
+            self._frozen, self._frozen_at = self._frozen[:, :0], 0
+            if objective.epsilon is None or objective.refuted:
+                return
+        episode = int(tally.starts.array.sum())
+        several_starts = tally.starts.array.max() < episode
+        testing = self.seeking and (several_starts or not objective.deterministic)
+        if testing and episode >= max(100, _REFREEZE_GROWTH * self._frozen_at):
+            self._frozen, self._frozen_at = self.recommended(), episode
+            self._spells += 1
+            self._trials[:] = 0
+        if self._frozen.size and episode % _TRIAL_EVERY == 0:
+            self._kind = "trial"
+        elif not finding:
+            if tally.steps >= _REPLAN_GROWTH * self._planned_at:
+                self._replan()
+            node = tally.find(state, 0)
+            if self.seeking or node >= len(self._known) or not self._known[node]:
+                self._kind = "optimistic"
+
+    def steer(self, state: Floats, stage: int, mask: Bools) -> int | None:
+        """The action that this episode calls for; None leaves the choice to the agent."""
+        if self._kind == "own":
+            return None
+        if self._kind == "trial":
+            return self.frozen_action(state, stage, mask)
+        return self._look_up(self._optimistic, state, stage, mask)
+
+    def notice(self, step: Transition) -> None:
+        """Follow a trial's return."""
+        if self._kind != "trial":
+            return
+        if step.action != self.frozen_action(step.state, step.stage, step.mask):
+            self.end_episode()  # the user took over
+            return
+        self._trial += 1, self.objective.discount**step.stage * step.reward
+        if step.terminated or step.stage + 1 == self.objective.horizon:
+            self._count_trial(float(self._trial[1]))
+
+    def end_episode(self) -> None:
+        """A trial that was cut short counts as if the worst had followed."""
+        if self._kind == "trial":
+            steps, earned = self._trial.tolist()
+            worst = self.objective.discount**steps * self.objective.value_bounds(int(steps))[0]
+            self._count_trial(max(earned + worst, self.objective.value_bounds(0)[0]))
+
+    def _count_trial(self, total: float) -> None:
+        count, mean, spread = self._trials.tolist()
+        new_mean = mean + (total - mean) / (count + 1)
+        self._trials[:] = count + 1, new_mean, spread + (total - mean) * (total - new_mean)
+        self._trial[:], self._kind = 0, "own"
+
+    def _replan(self) -> None:
+        certifier, self._planned_at = self.certifier, self.tally.steps
+        self._optimistic = certifier.optimistic_policy()
+        if self.objective.epsilon is not None:
+            self._known = certifier.upper[0] - certifier.lower[0] <= 2 * self.objective.epsilon
+
+    def _look_up(self, policy: Ints, state: Floats, stage: int, mask: Bools) -> int | None:
+        node = self.tally.find(state, stage)
+        if not 0 <= node < policy.shape[1]:
+            return None
+        action = int(policy[stage if self.tally.staged else 0, node])
+        return action if mask[action] else None
+
+    def state(self) -> dict[str, Any]:
+        tables = {"optimistic": self._optimistic, "frozen": self._frozen}
+        small = {name: table.astype(np.int16) for name, table in tables.items()}
+        return super().state() | small | {"known": self._known}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._known = saved_array("known", state["known"], bool, (None,))
+        rows = self.objective.horizon if self.tally.staged else 1
+        actions = 0, self.tally.task.actions.count - 1
+        self._optimistic, self._frozen = (
+            saved_array(
+                name, state[name], np.int16, (rows if state[name].size else None, None), actions
+            ).astype(np.int64)
+            for name in ("optimistic", "frozen")
+        )
