@@ -1,7 +1,11 @@
 from .agnostic_distribution import AgnosticDistribution as AgnosticDistribution
+from .agnostic_ellipsoid import AgnosticEllipsoid as AgnosticEllipsoid
 from .agnostic_finite import AgnosticFinite as AgnosticFinite
 from .agnostic_finite import Enumeration as Enumeration
 from .agnostic_finite_noisy import AgnosticFiniteNoisy as AgnosticFiniteNoisy
+from .agnostic_linear import AgnosticLinear as AgnosticLinear
+from .agnostic_linear_noisy import AgnosticLinearNoisy as AgnosticLinearNoisy
+from .agnostic_ridge import AgnosticRidge as AgnosticRidge
 from .base import KwikLearner as KwikLearner
 from .base import Learner as Learner
 from .coin import Coin as Coin
@@ -9,9 +13,11 @@ from .coin import CoinPartition as CoinPartition
 from .dice import Dice as Dice
 from .input_partition import InputPartition as InputPartition
 from .kwik_lr import KwikLr as KwikLr
+from .memorization import Memorization as Memorization
 from .output_combination import CrossProduct as CrossProduct
 from .output_combination import OutputCombination as OutputCombination
 from .ridge import Ridge as Ridge
+from .span import Span as Span
 from .strehl_littman import StrehlLittman as StrehlLittman
 from .union import NoisyUnion as NoisyUnion
 from .union import Union as Union

@@ -89,7 +89,7 @@ class SequentialContest(Contest):
     def learn(self, values: Floats, y: float, distance: float, slack: float) -> None:
         noise = self._noise(slack)
         if score_label(self.scores, values, y, distance, slack, noise, self._limit, self._floor):
-            self.keep(~(self.scores >= self._limit).any(axis=1))
+            self.keep(self.scores.max(axis=1) < self._limit)
 
     def pass_bound(self, slack: float) -> float:
         # A pass either closes the pair scores' total gap to the limit by (slack/σ)², or drops
@@ -123,8 +123,9 @@ class BagContest(Contest):
             return
         pair = self.survivors.item(low), self.survivors.item(high)
         count, total = self._bags.pop(pair, (0.0, 0.0))
-        count, total = count + 1, total + (y - middle)
-        if count < self._full:
+        weight = min(slack / self.slack, 1.0)  # a label that tells less than planned counts less
+        count, total = count + weight * weight, total + weight * (y - middle)
+        if count < self._full - 1e-6:
             self._bags[pair] = count, total
         else:
             self.keep(self.survivors != pair[0 if total > 0 else 1])

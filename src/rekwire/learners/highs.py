@@ -4,7 +4,7 @@ from typing import Any
 
 import highspy
 
-OPTIMAL = highspy.HighsModelStatus.kOptimal
+INFEASIBLE = highspy.HighsModelStatus.kInfeasible
 _OPTIONS = {
     "output_flag": False,
     "presolve": "off",

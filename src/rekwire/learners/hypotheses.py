@@ -38,10 +38,10 @@ class Hypotheses:
         return len(self.given)
 
     def at(self, x: Any, which: Ints) -> Floats:
-        """The values at `x` of the hypotheses numbered `which`."""
+        """The values at `x` of the hypotheses numbered `which`, in order. Only for reading."""
         if self.n_inputs is not None:
             column: Floats = self._columns[checks.whole("x", x, 0, self.n_inputs - 1)]
-            return column.take(which, 0)
+            return column if len(which) == len(column) else column.take(which, 0)
         refuse_non_finite("x", x)
         values = [self.given[index](x) for index in which.tolist()]
         each = "a vector of probabilities, all of one length" if self._laws else "a number"

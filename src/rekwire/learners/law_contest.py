@@ -68,16 +68,20 @@ class LawContest(Survivors):
     def _judge(self, laws: Floats) -> _Verdict:
         """Try the cheap centres and the cheap witness; only what is left needs the LP."""
         reach, nothing = self.distance + self.slack, np.zeros_like(laws)
-        if self.method == "centre" and radius(laws, mean := laws.mean(axis=0)) <= reach:
+        is_scheffe, mean = self.method == "scheffe", laws.mean(axis=0)
+        first, spread = _farthest(laws, mean)
+        if spread <= reach and not is_scheffe:
             return _Verdict(mean, nothing)
-        farthest = np.empty(len(laws))
-        eccentricities(laws, farthest)
-        if self.method == "scheffe" and farthest.min() <= self.distance + reach:
-            return _Verdict(laws[farthest.argmin()].copy(), nothing)
-        first = farthest.argmax()
-        second = np.abs(laws - laws[first]).sum(axis=1).argmax()
-        if self.method == "scheffe" or farthest[first] > 2 * reach:
-            tests = nothing
+        second, apart = _farthest(laws, laws[first])
+        if apart <= 2 * (reach + is_scheffe * self.distance):  # a centre may exist: try all pairs
+            farthest = np.empty(len(laws))
+            eccentricities(laws, farthest)
+            if is_scheffe and farthest.min() <= reach + self.distance:
+                return _Verdict(laws[farthest.argmin()].copy(), nothing)
+            first = int(farthest.argmax())
+            second, apart = _farthest(laws, laws[first])
+        if is_scheffe or apart > 2 * reach:
+            tests = np.zeros_like(laws)
             tests[first] = (laws[first] > laws[second]) / 2
             tests[second] = 0.5 - tests[first]
             return _Verdict(None, _gains(laws, tests, self.distance))
@@ -89,6 +93,12 @@ class LawContest(Survivors):
             if radius(laws, centre) > reach + 1e-9:
                 return _Verdict(None, _gains(laws, tests, self.distance))
         return _Verdict(centre, nothing)
+
+
+def _farthest(laws: Floats, origin: Floats) -> tuple[int, float]:
+    """The law that is farthest from `origin` in total variation, and how far."""
+    distances = np.abs(laws - origin).sum(axis=1) / 2
+    return int(distances.argmax()), float(distances.max())
 
 
 def _gains(laws: Floats, tests: Floats, distance: float) -> Floats:
