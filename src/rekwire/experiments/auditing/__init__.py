@@ -1,0 +1,36 @@
+"""The KWIK protocol as code, and audits that play a learner against adversaries."""
+
+from rekwire.experiments.auditing.adversaries import (
+    AdaptiveAdversary,
+    RandomAdversary,
+    SilentAdversary,
+    corners,
+    golden_circle,
+)
+from rekwire.experiments.auditing.problem_classes import PROBLEM_CLASSES, Settings
+from rekwire.experiments.auditing.problems import Problem
+from rekwire.experiments.auditing.protocol import Adversary, Run, play
+from rekwire.experiments.auditing.subjects import SUBJECTS
+from rekwire.experiments.auditing.table import TABLE_HEADER, Row, complexity_table
+from rekwire.experiments.auditing.verdict import Audit, Match, audit
+
+__all__ = [
+    "PROBLEM_CLASSES",
+    "SUBJECTS",
+    "TABLE_HEADER",
+    "AdaptiveAdversary",
+    "Adversary",
+    "Audit",
+    "Match",
+    "Problem",
+    "RandomAdversary",
+    "Row",
+    "Run",
+    "Settings",
+    "SilentAdversary",
+    "audit",
+    "complexity_table",
+    "corners",
+    "golden_circle",
+    "play",
+]
