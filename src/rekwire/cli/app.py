@@ -1,11 +1,16 @@
 """The `rekwire` command."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 import rekwire
+from rekwire.cli.common import printable
+from rekwire.cli.compare import compare
+from rekwire.cli.evaluate import evaluate
+from rekwire.cli.train import train
 from rekwire.core.errors import RekwireError
 
 app = typer.Typer(
@@ -14,7 +19,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+for _command in (train, evaluate, compare):
+    app.command(no_args_is_help=True)(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -34,7 +42,9 @@ def _options(
 
 def main() -> None:
     """Run the command line. A user's mistake gets a short message and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may have an encoding without "±"
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="rekwire")
     except RekwireError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

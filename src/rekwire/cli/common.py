@@ -2,16 +2,27 @@
 
 import json
 import math
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from rekwire.core.errors import BadValueError
+from rekwire.core.text import text_table as text_table
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 EnvArgs = Annotated[
     list[str] | None,
     typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment."),
+]
+Out = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where to keep the results.")]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", help="Processes to run in.  [default: one a core]")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")
 ]
 
 
@@ -19,24 +30,31 @@ def parse_value(text: str) -> Any:
     """A number, list, true, false or null as in JSON (or Python's spelling); else the text."""
     try:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-    except ValueError:
+    except (ValueError, RecursionError):
         return text
 
 
-def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, Any]:
+def parse_pairs(
+    option: str, pairs: list[str] | None, parse: Callable[[str], Any] = parse_value
+) -> dict[str, Any]:
     """Repeated KEY=VALUE options as a dict."""
     parsed = {}
     for pair in pairs or []:
         key, equals, text = pair.partition("=")
         if not (key and equals):
             raise BadValueError(f"{option} takes KEY=VALUE, but got {pair!r}.")
-        parsed[key] = parse_value(text)
+        parsed[key] = parse(text)
     return parsed
 
 
 def emit(as_json: bool, result: dict[str, Any], text: str) -> None:
     """Print `text`, or `result` as strict JSON, in which what is not finite is null."""
-    print(json.dumps(_finite(result)) if as_json else text)
+    print(json.dumps(_finite(result)) if as_json else printable(text))
+
+
+def printable(text: str) -> str:
+    """`text` without the control characters by which a file could command a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def _finite(value: Any) -> Any:

@@ -1,16 +1,30 @@
 """Environments, agents and users' factories, made from the names that a user types."""
 
+import inspect
+import json
 import pkgutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 import rekwire
+from rekwire.agents.base import OPTIONS
 from rekwire.core.errors import BadValueError, RekwireError, unknown_name
 
 AGENTS = ("auto", "rekwire", "rmax", "sarsa", "delayed-q")
+# Their arguments name no file and no module, so anybody's settings may choose them.
+_HARMLESS = (
+    "gymnasium.envs.toy_text.",
+    "gymnasium.envs.classic_control.",
+    "gymnasium.envs.box2d.",
+    "rekwire.envs:",
+)
+_MAX_ARGUMENT_BYTES = 100_000
+
+Maker = str | Callable[..., Any]
 
 
 def _allow_local_modules() -> None:
@@ -31,40 +45,86 @@ def find_factory(name: str) -> Any:
     return factory
 
 
-def make_env(name: str, arguments: dict[str, Any] | None = None) -> gymnasium.Env[Any, Any]:
-    """The environment for a Gymnasium id, `module:Env-v0` or `module:factory`."""
-    module, _, last = name.rpartition(":")
+def is_harmless(name: str, arguments: dict[str, Any]) -> bool:
+    """Whether making this environment runs only rekwire's and Gymnasium's own simulators."""
+    spec = gymnasium.registry.get(name)
+    return (
+        spec is not None
+        and ":" not in name
+        and isinstance(spec.entry_point, str)
+        and spec.entry_point.startswith(_HARMLESS)
+        and not arguments.keys() & {"id", "entry_point", "render_mode"}
+        and len(json.dumps(arguments, default=str)) <= _MAX_ARGUMENT_BYTES
+    )
+
+
+def full_id(name: str) -> str:
+    """`name`, with the latest version if it is a Gymnasium id that has none."""
+    if ":" in name or name in gymnasium.registry:
+        return name
+    specs = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
+    if not specs:
+        ids = [known for known in gymnasium.registry if is_harmless(known, {})]
+        error = unknown_name("environment", name, ids)
+        raise BadValueError(f"{error} For another, write module:Env-v0 or module:factory.")
+    return max(specs, key=lambda spec: spec.version or 0).id
+
+
+def make_env(name: Maker, arguments: dict[str, Any] | None = None) -> gymnasium.Env[Any, Any]:
+    """The environment for a Gymnasium id, `module:Env-v0`, `module:factory` or a factory."""
     try:
-        if module:
-            _allow_local_modules()
-            if last.isidentifier() and hasattr(pkgutil.resolve_name(f"{module}:"), last):
-                env: gymnasium.Env[Any, Any] = find_factory(name)(**(arguments or {}))
-                return env
-        return gymnasium.make(name, **(arguments or {}))
+        if isinstance(name, str):
+            module, _, last = name.rpartition(":")
+            if module:
+                _allow_local_modules()
+            if not (module and hasattr(pkgutil.resolve_name(f"{module}:"), last)):
+                return gymnasium.make(full_id(name), **(arguments or {}))
+        factory = find_factory(name) if isinstance(name, str) else name
+        env: gymnasium.Env[Any, Any] = factory(**(arguments or {}))
+        return env
     except RekwireError:
         raise
     except Exception as error:  # an environment's constructor may reject arguments in any way
-        given = f" with {arguments}" if arguments else ""
-        reason = f"{type(error).__name__}: {str(error).split(' was raised from')[0]}"
+        given = f" with {arguments!r:.300}" if arguments else ""
+        reason = f"{type(error).__name__}: {str(error).split(' was raised from')[0]:.500}"
         raise BadValueError(f"Cannot make the environment {name!r}{given}. {reason}") from error
 
 
-def make_agent(name: str, env: Any, options: dict[str, Any]) -> Any:
-    """One of `AGENTS`, or a user's `module:factory`, which is called as (env, **options)."""
-    if ":" in name:
-        return find_factory(name)(env, **options)
+def make_agent(name: Maker, env: Any, options: dict[str, Any]) -> Any:
+    """One of `AGENTS`, or a user's factory or `module:factory`, called as (env, **options)."""
+    factory = _agent_factory(name) if isinstance(name, str) else name
+    signature = inspect.signature(factory)
+    if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        if "seed" in options.keys() - signature.parameters.keys():
+            raise BadValueError(f"The agent factory {name!r} must take (env, seed=...).")
+        for option in options.keys() - signature.parameters.keys():
+            raise unknown_name("option", option, list(signature.parameters)[1:])
+    try:
+        signature.bind(env, **options)
+    except TypeError as error:
+        raise BadValueError(f"Cannot make the agent {name!r}: {error}.") from None
+    return factory(env, **options)
+
+
+def _agent_factory(name: str) -> Any:
     match name:
         case "auto":
-            return rekwire.auto_agent(env, **options)
+            return rekwire.auto_agent
         case "rekwire":
-            return rekwire.Rekwire(env, **options)
+            return rekwire.Rekwire
         case "sarsa":
-            return rekwire.Sarsa(env, **options)
+            return rekwire.Sarsa
         case "delayed-q":
-            return rekwire.agents.DelayedQ(env, **options)
+            return rekwire.agents.DelayedQ
         case "rmax":
-            rest = dict(options)
-            task = rekwire.Task.of(env, rest.pop("action_grid", None))
-            model = rekwire.models.Tabular(task, visits=rest.pop("visits", 5))
-            return rekwire.KwikRmax(task, model, **rest)
+            return _textbook_rmax
+    if ":" in name:
+        return find_factory(name)
     raise unknown_name("agent", name, AGENTS)
+
+
+def _textbook_rmax(env: Any, visits: int = 5, **options: Any) -> Any:
+    for option in options.keys() - OPTIONS:
+        raise unknown_name("option", option, OPTIONS | {"visits"})
+    task = rekwire.Task.of(env, options.pop("action_grid", None))
+    return rekwire.KwikRmax(task, rekwire.models.Tabular(task, visits=visits), **options)

@@ -1,0 +1,126 @@
+"""`rekwire compare`."""
+
+import shlex
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from rekwire.cli import agent_options as flags
+from rekwire.cli.common import (
+    EnvArgs,
+    Json,
+    Out,
+    Scheduler,
+    Workers,
+    emit,
+    parse_pairs,
+    parse_value,
+)
+
+
+def compare(
+    env: Annotated[
+        str,
+        typer.Argument(
+            metavar="ENV", help="A Gymnasium id, module:Env-v0, module:factory or a .toml file."
+        ),
+    ],
+    agents: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,...",
+            help="Of auto, rekwire, rmax, sarsa, delayed-q and module:factory.  [default: auto]",
+        ),
+    ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", help="Runs of each agent.  [default: 10]")
+    ] = None,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", help="Episodes in each run.  [default: 100]")
+    ] = None,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B,...",
+            help="Values to try. Here and in --option, rmax.visits means visits for rmax alone.",
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RETURN",
+            help="Count the episodes to this mean return.  [default: 90% of the way to the best]",
+        ),
+    ] = None,
+    window: Annotated[
+        int | None, typer.Option(metavar="N", help="The episodes that such a mean is taken over.")
+    ] = None,
+    eval_episodes: flags.EvalEpisodes = None,
+    env_arg: EnvArgs = None,
+    out: Out = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Let the TOML file name code to import and run.")
+    ] = False,
+    horizon: flags.Horizon = None,
+    discount: flags.Discount = None,
+    reward_range: flags.RewardRange = None,
+    return_range: flags.ReturnRange = None,
+    epsilon: flags.Epsilon = None,
+    delta: flags.Delta = None,
+    distance: flags.Distance = None,
+    stationary: flags.Stationary = None,
+    deterministic: flags.Deterministic = None,
+    action_grid: flags.ActionGrid = None,
+    option: flags.Options = None,
+    as_json: Json = False,
+) -> None:
+    """Run agents side by side over many seeds. Flags override a TOML file."""
+    tables = {
+        "options": flags.agent_options(locals()),
+        "env_args": parse_pairs("--env-arg", env_arg),
+    }
+    tables["grid"] = parse_pairs("--grid", grid, _parse_values)
+    from rekwire.experiments import comparing, study
+    from rekwire.running.settings import table
+
+    settings = study.read_toml(env, trust) if env.lower().endswith(".toml") else {"env": env}
+    given = {"agents": agents, "seeds": seeds, "episodes": episodes, "threshold": threshold}
+    given |= {"window": window, "eval_episodes": eval_episodes}
+    settings |= {name: value for name, value in given.items() if value is not None}
+    settings |= {name: table(name, settings.get(name)) | typed for name, typed in tables.items()}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* gave no result")  # the text below has it
+            result = comparing.compare(**settings, out=out, workers=workers, scheduler=scheduler)
+    except KeyboardInterrupt:
+        kept = "The same command continues" if out else "With --out, finished runs are kept"
+        typer.echo(f"Stopped. {kept}.", err=True)
+        raise typer.Exit(130) from None
+    text = f"{result}\n\nMeans over seeds, with 95% intervals; episodes and CPU time are medians."
+    if out:
+        folder = shlex.quote(str(out))
+        text += f"\nSaved in {folder}; see it with: rekwire report {folder}"
+    fields = {
+        "env": result.study.env,
+        "seeds": len(result.study.seeds),
+        "episodes": result.study.episodes,
+        "threshold": result.threshold,
+        "window": result.window,
+        "agents": [row._asdict() for row in result.summary()],
+        "failures": [
+            {"agent": label, "seed": seed, **vars(failure)}
+            for (label, seed), failure in result.failures.items()
+        ],
+        "out": out and str(out),
+    }
+    emit(as_json, fields, text)
+    if result.failures:
+        raise typer.Exit(1)
+
+
+def _parse_values(text: str) -> list[Any]:
+    values = parse_value(f"[{text}]")
+    return values if isinstance(values, list) else list(map(parse_value, text.split(",")))

@@ -1,0 +1,45 @@
+"""`rekwire evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rekwire.cli.agent_options import Options
+from rekwire.cli.common import EnvArgs, Json, emit, parse_pairs
+
+
+def evaluate(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Made by rekwire train --out.")],
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 100,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Seeds the episodes.  [default: the run's]")
+    ] = None,
+    env: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Your own environment again, or another to try it on."),
+    ] = None,
+    env_arg: EnvArgs = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FACTORY", help="For an agent that holds your own functions."),
+    ] = None,
+    option: Options = None,
+    as_json: Json = False,
+) -> None:
+    """Play a run's recommended policy on fresh episodes. The run is unchanged."""
+    from rekwire.cli import summary
+    from rekwire.running import training
+    from rekwire.running.session import Session
+
+    typed: dict[str, Any] = {"env": env, "env_args": parse_pairs("--env-arg", env_arg)}
+    typed |= {"agent": agent or "", "options": parse_pairs("--option", option)}
+    with Session.reopen(folder, typed) as session:
+        settings = session.run.settings
+        seed = settings.seed if seed is None else seed
+        evaluation = training.evaluate(session.agent, session.env, episodes, seed)
+        findings = session.findings()
+    rows = summary.introduction(settings.env, seed, session.agent)
+    rows |= summary.verdict(evaluation, findings)
+    result = {"env": settings.env, "seed": seed, "episodes": len(evaluation)}
+    emit(as_json, result | summary.as_fields(evaluation, findings), summary.lines(rows))

@@ -1,0 +1,62 @@
+"""The lines and JSON fields that `train` and `evaluate` share."""
+
+import re
+import shutil
+import textwrap
+from dataclasses import asdict
+from typing import Any
+
+from rekwire.running.findings import Findings, counted, describe, mean_and_error
+from rekwire.running.history import History
+
+
+def lines(rows: dict[str, str]) -> str:
+    """Labelled lines, folded to the width of the terminal."""
+    width = max(60, shutil.get_terminal_size((200, 0)).columns - 1)
+    options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
+    return "\n".join(
+        textwrap.fill(f"{label:<13}{text}", width, subsequent_indent=" " * 13, **options)
+        for label, text in rows.items()
+    )
+
+
+def as_flags(message: str) -> str:
+    """A message of the library, with options spelled as on the command line."""
+    names = r"(?<!['\w])(reward_range|return_range|until_gap)\b=?"
+    return re.sub(names, lambda m: "--" + m[0].replace("_", "-").replace("=", " "), message)
+
+
+def introduction(env: str, seed: int, agent: Any) -> dict[str, str]:
+    """The problem, the agent and its objective."""
+    name, objective = describe(agent)
+    rows = {"Environment": f"{env}, seed {seed}", "Agent": name}
+    return rows | ({"Objective": objective} if objective else {})
+
+
+def verdict(evaluation: History, findings: Findings) -> dict[str, str]:
+    """What the recommended policy earned, and what is known."""
+    rows = {}
+    if len(evaluation):
+        fresh = counted(len(evaluation), "fresh episode")
+        cut = f"; {evaluation.cut:,} reached the time limit" if evaluation.cut else ""
+        rows["Result"] = f"the policy earned {mean_and_error(evaluation)} over {fresh}{cut}"
+    if findings.estimate is not None:
+        rows["Best return"] = findings.start_in_words()
+    rows["Certificate"] = str(findings.certificate or f"None. {as_flags(findings.obstacle)}")
+    return rows
+
+
+def as_fields(evaluation: History, findings: Findings) -> dict[str, Any]:
+    """`introduction` and `verdict` for JSON."""
+    certificate = findings.certificate
+    return {
+        "agent": findings.agent,
+        "objective": findings.objective,
+        "mean": evaluation.mean,
+        "stderr": evaluation.stderr,
+        "evaluation_episodes": len(evaluation),
+        "cut": evaluation.cut,
+        "start": {name: getattr(findings, name) for name in ("estimate", "interval", "value")},
+        "certificate": certificate and {**asdict(certificate), "gap": certificate.gap},
+        "no_certificate": findings.obstacle or None,
+    }

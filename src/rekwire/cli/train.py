@@ -1,0 +1,155 @@
+"""`rekwire train`."""
+
+import shlex
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rekwire.cli import agent_options as flags
+from rekwire.cli.common import EnvArgs, Json, Out, emit, parse_pairs
+from rekwire.core.errors import BadValueError
+
+if TYPE_CHECKING:
+    from rekwire.running.session import Session
+
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def train(
+    env: Annotated[
+        str | None,
+        typer.Argument(metavar="ENV", help="A Gymnasium id, module:Env-v0 or module:factory."),
+    ] = None,
+    episodes: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Episodes in all.  [default: 100; 30 for continuous observations; 1000 for "
+            "another agent than auto]",
+        ),
+    ] = None,
+    until_gap: Annotated[
+        float | None, typer.Option(metavar="GAP", help="Stop once the certificate is this tight.")
+    ] = None,
+    out: Out = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run in --out from its checkpoint.")
+    ] = False,
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="auto, rekwire, rmax, sarsa, delayed-q or module:factory.  [default: auto]",
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Seeds agent and episodes.  [default: 0]")
+    ] = None,
+    env_arg: EnvArgs = None,
+    env_again: Annotated[str | None, typer.Option("--env", hidden=True)] = None,
+    eval_episodes: flags.EvalEpisodes = None,
+    horizon: flags.Horizon = None,
+    discount: flags.Discount = None,
+    reward_range: flags.RewardRange = None,
+    return_range: flags.ReturnRange = None,
+    epsilon: flags.Epsilon = None,
+    delta: flags.Delta = None,
+    distance: flags.Distance = None,
+    stationary: flags.Stationary = None,
+    deterministic: flags.Deterministic = None,
+    action_grid: flags.ActionGrid = None,
+    option: flags.Options = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a policy for an environment, and say what is known about it."""
+    options = flags.agent_options(locals())
+    from rekwire.cli import summary
+    from rekwire.running.folder import holds_run
+    from rekwire.running.session import Session
+    from rekwire.running.settings import Settings
+
+    given = {"env": env or env_again, "agent": agent, "seed": seed, "options": options}
+    given |= {"episodes": episodes, "until_gap": until_gap}
+    typed: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    typed["env_args"] = parse_pairs("--env-arg", env_arg)
+    if resume and out is None:
+        raise BadValueError("--resume needs --out, the folder of the run.")
+    try:
+        if resume and out and (holds_run(out) or "env" not in typed):
+            session = Session.reopen(out, typed, resuming=True)
+        elif "env" in typed:
+            session = Session.start(Settings(**typed), out)
+        else:
+            raise BadValueError("Name an environment, such as: rekwire train FrozenLake8x8-v1")
+        with session:
+            _train(session, eval_episodes, as_json)
+    except BadValueError as error:
+        raise BadValueError(summary.as_flags(str(error))) from error
+
+
+def _train(session: "Session", eval_episodes: int | None, as_json: bool) -> None:
+    from rekwire.cli import summary
+    from rekwire.running.findings import counted
+
+    run, before = session.run, len(session.run.history)
+    settings, folder = run.settings, run.folder and shlex.quote(str(run.folder))
+    session.check(eval_episodes)
+    if not as_json:
+        rows = summary.introduction(settings.env, settings.seed, session.agent)
+        rows |= {"Resuming": f"after {counted(before, 'episode')}"} if before else {}
+        emit(False, {}, summary.lines(rows) + "\n")
+    try:
+        session.train(eval_episodes)
+    except KeyboardInterrupt:
+        kept = (
+            f"Continue with: rekwire train --out {folder} --resume"
+            if folder
+            else "With --out, a run is kept."
+        )
+        typer.echo(f"Stopped. {kept}", err=True)
+        raise typer.Exit(130) from None
+    findings = session.findings()
+    rows = _course(session) | summary.verdict(run.evaluation, findings)
+    certificate, wanted = findings.certificate, settings.until_gap
+    if certificate and wanted is not None:
+        how = "within" if certificate.gap <= wanted else "still above"
+        rows["Certificate"] += (
+            f" The gap, {certificate.gap:.4g}, is {how} the {wanted:g} asked for."
+        )
+    elif certificate and findings.value is None:
+        rows["Certificate"] += " To narrow it, train with --until-gap."
+    if folder:
+        rows["Saved"] = f"in {folder}; see it with: rekwire report {folder}"
+    result = {
+        "env": settings.env,
+        "seed": settings.seed,
+        "episodes": len(run.history),
+        "steps": run.history.lengths.sum(),
+        "cpu_seconds": run.cpu_seconds,
+        **summary.as_fields(run.evaluation, findings),
+        "out": run.folder and str(run.folder),
+    }
+    emit(as_json, result, summary.lines(rows))
+
+
+def _course(session: "Session") -> dict[str, str]:
+    """How the training went."""
+    import numpy as np
+
+    from rekwire.running.findings import counted, number, tenth, unknown_share
+
+    history, seconds = session.run.history, session.run.cpu_seconds
+    steps = counted(int(history.lengths.sum()), "step")
+    rows = {"Trained": f"{counted(len(history), 'episode')}, {steps}, {seconds:.1f} CPU seconds"}
+    if len(history) > 1:
+        means = [part.mean() for part in np.array_split(history.returns, min(len(history), 20))]
+        levels = np.interp(means, (min(means), max(means)), (0, len(_BARS) - 1)).round()
+        first, last = history[: tenth(history)], history[-tenth(history) :]
+        rows["Learning"] = (
+            f"{''.join(_BARS[int(level)] for level in levels)}  from {number(first.mean)} an "
+            f"episode to {number(last.mean)}, while exploring"
+        )
+        if history.unknown_steps.any():
+            shares = f"{unknown_share(first):.0%} of steps at first, {unknown_share(last):.0%}"
+            rows["Unknown"] = f"{shares} at the end"
+    return rows

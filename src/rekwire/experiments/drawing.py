@@ -1,0 +1,97 @@
+"""The look that all figures share. Nothing here touches pyplot or its global settings."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
+PALETTE = (
+    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#7b52ab",
+    "#8c6d31", "#b5b500",
+)  # fmt: skip
+INK, FAINT, BLANK = "#1c2530", "#66717e", "#eceff3"
+_STYLE: Any = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#c5ccd4",
+    "axes.grid": True,
+    "axes.labelcolor": FAINT,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlepad": 10,
+    "axes.titlesize": 12,
+    "axes.titleweight": "bold",
+    "font.size": 10,
+    "grid.color": BLANK,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "lines.linewidth": 2,
+    "svg.hashsalt": "rekwire",  # the same figure is the same file
+    "text.color": INK,
+    "text.parse_math": False,  # a name with dollar signs stays text
+    "text.usetex": False,
+    "xtick.color": FAINT,
+    "ytick.color": FAINT,
+}
+
+
+def styled(function: Callable[P, T]) -> Callable[P, T]:
+    """Draw in rekwire's style for the length of a call."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with matplotlib.rc_context(_STYLE):
+            return function(*args, **kwargs)
+
+    return call
+
+
+class _ShownFigure(Figure):
+    def _repr_png_(self) -> bytes:  # a notebook shows only pyplot's figures by itself
+        return render(self, "png", dpi=110)
+
+
+def panel(
+    title: str,
+    xlabel: str = "",
+    ylabel: str = "",
+    ax: Axes | None = None,
+    size: tuple[float, float] = (5.4, 3.4),
+) -> tuple[Figure, Axes]:
+    """A figure with one labelled plot: a new one, or the one that holds `ax`."""
+    ax = ax or _ShownFigure(size, layout="constrained").subplots()
+    ax.set(title=title, xlabel=xlabel, ylabel=ylabel)
+    figure = ax.figure.figure
+    assert isinstance(figure, Figure)
+    return figure, ax
+
+
+def count_axis(ax: Axes, log: bool = False) -> None:
+    """Label the x axis with whole numbers, in full."""
+    if log:
+        ax.set_xscale("log")
+        ax.xaxis.set_minor_formatter("")
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+    ax.xaxis.set_major_formatter(lambda count, _: f"{count:,.10g}")
+
+
+@styled
+def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
+    """`figure` as a PNG or SVG file."""
+    file, undated = io.BytesIO(), {"Date": None} if kind == "svg" else {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # tables give such a name in full
+        figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
+    return file.getvalue()

@@ -1,0 +1,83 @@
+"""What an agent knows at the end of a run, as figures and in plain words."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from rekwire.agents.base import Agent
+from rekwire.core.certificate import Certificate
+from rekwire.core.errors import RekwireError
+from rekwire.running.history import History
+
+
+def number(value: float) -> str:
+    """About three significant digits, without an exponent at everyday sizes."""
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 episode" or "2,000 episodes"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def mean_and_error(history: History) -> str:
+    """The mean return with its standard error, in the digits that the error leaves meaningful."""
+    if not 1e-6 < history.stderr < 1e12:
+        return number(history.mean)
+    digits = max(0, 1 - math.floor(math.log10(history.stderr)))
+    return f"{history.mean:,.{digits}f} ± {history.stderr:,.{digits}f}"
+
+
+def unknown_share(history: History) -> float:
+    """The share of steps whose result the agent could not predict."""
+    return float(history.unknown_steps.sum() / max(1, history.lengths.sum()))
+
+
+def tenth(history: History) -> int:
+    """How many episodes stand for the beginning or the end of a run."""
+    return math.ceil(len(history) / 10)
+
+
+def describe(agent: Any) -> tuple[str, str | None]:
+    """The name of an agent with its parts, and its objective if it states one."""
+    if not isinstance(agent, Agent):
+        return type(agent).__name__, None
+    return repr(agent).partition(" maximising ")[0], str(agent.objective)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """An agent's word on one start state, and its certificate or why it has none."""
+
+    agent: str
+    objective: str | None = None
+    estimate: float | None = None
+    interval: tuple[float, float] = (-math.inf, math.inf)
+    value: float | None = None
+    certificate: Certificate | None = None
+    obstacle: str = "Only rekwire's own agents give certificates."
+
+    @classmethod
+    def of(cls, agent: Any, start: Any) -> "Findings":
+        """Ask `agent`, which is unchanged, about the observation `start`."""
+        name, objective = describe(agent)
+        if not isinstance(agent, Agent):
+            return cls(name)
+        try:
+            certificate, obstacle = agent.certificate(), ""
+        except RekwireError as error:
+            certificate, obstacle = None, str(error)
+            if not (agent.refuted or agent.task.observations.countable):
+                obstacle = "A certificate needs integer observations."
+        answers = agent.estimate(start), agent.value_interval(start), agent.value(start)
+        return cls(name, objective, *answers, certificate, obstacle)
+
+    def start_in_words(self) -> str:
+        """What is known of the best return from the start."""
+        low, high = self.interval
+        if self.value is not None:
+            return f"known to be {number(self.value)} ± {(high - low) / 2:.2g}"
+        guess = "" if self.estimate is None else f"; the best guess is {number(self.estimate)}"
+        if math.isfinite(high - low):
+            return f"not known yet: between {number(low)} and {number(high)}{guess}"
+        return f"not known{guess}"

@@ -1,0 +1,243 @@
+"""Training a run by its settings: start or resume, keep checkpoints, and judge the result."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+from rekwire.agents.base import Agent
+from rekwire.core import checks
+from rekwire.core.errors import BadValueError, BrokenAssumptionError
+from rekwire.core.files import PathLike
+from rekwire.core.task import Task
+from rekwire.running import fused, outputs, saving
+from rekwire.running.findings import Findings, describe, number
+from rekwire.running.folder import AGENT_FILE, Run, holds_run
+from rekwire.running.history import History, Interrupted
+from rekwire.running.making import full_id, make_agent, make_env
+from rekwire.running.progress import patient_interrupt, progress_bar
+from rekwire.running.settings import Settings
+from rekwire.running.training import MAX_EPISODES, MAX_EPISODES_UNTIL_GAP, evaluate, train
+
+CHECKPOINT_SECONDS = 1.0
+_SAVING_SHARE = 0.05  # of the time, at most, so that a large agent is saved less often
+
+
+def default_evaluation(env: Any) -> int:
+    """How many episodes judge a policy; continuous problems cost more a step."""
+    return 100 if Task.of(env).observations.countable else 20
+
+
+def next_snapshot(episodes: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
+    stride = 1 << max(0, episodes.bit_length() - 2)
+    return episodes + stride - episodes % stride
+
+
+class Session:
+    """A run with its live environment and agent. Use it as a context, which closes them."""
+
+    def __init__(self, run: Run, make: Callable[[Any], Any], is_new: bool) -> None:
+        self.run, self._make, self._is_new = run, make, is_new
+        self.env = make_env(run.settings.env, run.settings.env_args)
+        self.agent = make(self.env)
+        self._is_moved = False  # to another environment than it was trained on
+        self._played: list[History] = []
+        self._due = self._clock = 0.0
+
+    @classmethod
+    def start(cls, settings: Settings, folder: PathLike | None = None) -> Self:
+        """A new run. Nothing is written until it trains."""
+        if folder is not None:
+            if holds_run(folder):
+                raise BadValueError(
+                    f"{folder} already holds a run. Add --resume to continue it, or choose "
+                    "another folder."
+                )
+            outputs.require_unused(folder)
+        run = Run(replace(settings, env=full_id(settings.env)), Path(folder) if folder else None)
+        options = settings.options | {"seed": settings.seed}
+        self = cls(run, lambda env: make_agent(settings.agent, env, options), True)
+        if settings.episodes is None and settings.until_gap is None:
+            quick = 100 if Task.of(self.env).observations.countable else 30
+            run.settings = replace(
+                run.settings, episodes=quick if settings.agent == "auto" else 1000
+            )
+        return self
+
+    @classmethod
+    def reopen(cls, folder: PathLike, typed: dict[str, Any], resuming: bool = False) -> Self:
+        """The run in `folder`. `typed` has those of the `Settings` that the user gave again.
+
+        To resume, they must agree with the saved ones, but for how long to train.
+        """
+        run = Run.open(folder)
+        saved, typed_options = run.settings, typed.get("options", {})
+        env = typed.get("env") and full_id(typed["env"])
+        run.settings = saved.confirmed(env, typed.get("env_args", {}))
+        if resuming:
+            repeated = {key: typed[key] for key in typed.keys() & {"agent", "seed"}}
+            run.settings = replace(run.settings, options=saved.options | typed_options, **repeated)
+            outputs.require_same(folder, asdict(saved), asdict(run.settings))
+            run.extend(typed.get("episodes"), typed.get("until_gap"))
+
+        def make(env: Any) -> Any:
+            if ":" not in typed.get("agent", ""):
+                return _load(run.path, saved.agent)
+            options = saved.confirmed_options(typed_options) | {"seed": saved.seed}
+            return _restore(run.path, make_agent(typed["agent"], env, options))
+
+        self = cls(run, make, False)
+        self._is_moved = (run.settings.env, run.settings.env_args) != (saved.env, saved.env_args)
+        if not isinstance(self.agent, Agent) or self.agent.episodes != len(run.history):
+            raise BadValueError(f"{folder} is damaged: its agent and its history disagree.")
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        getattr(self.env, "close", lambda: None)()
+
+    def check(self, evaluation: int | None = None) -> None:
+        """Refuse what `train` would refuse, before anything is played or written."""
+        checks.whole("--eval-episodes", evaluation or 0, 0, MAX_EPISODES)
+        train(self.agent, self.env, 0, until_gap=self.run.settings.until_gap, progress=False)
+
+    def train(self, evaluation: int | None = None, progress: bool | None = None) -> None:
+        """Train as long as the settings say, then play `evaluation` episodes of the result.
+
+        Ctrl-C saves the run after the episode under way, and raises `Interrupted`.
+        """
+        run = self.run
+        self.check(evaluation)
+        if evaluation is None:
+            evaluation = default_evaluation(self.env)
+        if run.folder:
+            run.sweep()
+            run.sights.measure(self.env)
+        self._clock = time.process_time()
+        self._checkpoint()
+        try:
+            self._learn(progress)
+        except BrokenAssumptionError as error:
+            self._withdraw_promises(error)
+            raise
+        self._checkpoint()
+        if evaluation not in (0, len(run.evaluation)):
+            seed = run.settings.seed
+            run.evaluation = evaluate(self.agent, self.env, evaluation, seed, progress=progress)
+        if run.folder:
+            if not len(run.sights.observations):
+                run.sights.watch(self.env).reset(seed=run.settings.seed)
+            run.checkpoint(self.agent)
+            run.export()
+
+    def findings(self) -> Findings:
+        """What the agent knows of the state that the run's seed starts in."""
+        if self._is_moved:
+            obstacle = "The agent's promises are about the environment that it was trained on."
+            name, objective = describe(self.agent)
+            return Findings(name, objective, obstacle=obstacle)
+        return Findings.of(self.agent, self.env.reset(seed=self.run.settings.seed)[0])
+
+    def _learn(self, progress: bool | None) -> None:
+        run, agent, settings = self.run, self.agent, self.run.settings
+        total, done = settings.episodes or MAX_EPISODES_UNTIL_GAP, len(run.history)
+        # Fusing stops at a wrapper, and compiled environments have bounds to draw maps by.
+        env = self.env if not run.folder or fused.can_fuse(agent, self.env) else None
+        env = env or run.sights.watch(self.env)
+        shown = total if settings.until_gap is None else None
+        with progress_bar("training", shown, progress) as show, patient_interrupt() as interrupt:
+            remark = _Remark(agent if settings.until_gap is not None else None)
+
+            def between_episodes(chunk: History) -> None:
+                nonlocal done
+                done += len(chunk)
+                self._played.append(chunk)
+                show(done, remark(chunk))
+                self._pause(interrupt)
+
+            while done < total:
+                goal = min(total, next_snapshot(done))
+                if run.folder and done and done == next_snapshot(done - 1):
+                    self._gather()
+                    run.snapshot(agent)
+                train(
+                    agent, env, goal - done, settings.seed, settings.until_gap,
+                    progress=False, callback=between_episodes,
+                )  # fmt: skip
+                if done < goal:
+                    break
+
+    def _pause(self, interrupt: threading.Event) -> None:
+        if interrupt.is_set():
+            self._checkpoint()
+            raise Interrupted(self.run.history)
+        if time.monotonic() >= self._due:
+            self._checkpoint()
+
+    def _gather(self) -> None:
+        run, now = self.run, time.process_time()
+        if self._played:
+            run.history, run.evaluation = (
+                History.join([run.history, *self._played]),
+                History.blank(0),
+            )
+            run.cpu_seconds += now - self._clock
+        self._played, self._clock = [], now
+
+    def _checkpoint(self) -> None:
+        started = time.monotonic()
+        self._gather()
+        if self.run.folder:
+            self.run.checkpoint(self.agent)
+        took = time.monotonic() - started
+        self._due = started + (CHECKPOINT_SECONDS and max(CHECKPOINT_SECONDS, took / _SAVING_SHARE))
+
+    def _withdraw_promises(self, error: BrokenAssumptionError) -> None:
+        """The checkpoint predates the evidence against a declaration, and would still certify."""
+        if self.run.folder:
+            kept = Run.open(self.run.folder)
+            agent = self._make(self.env)
+            if self._is_new:
+                _restore(kept.path, agent)
+            agent.refute(BrokenAssumptionError(self.agent.refuted or str(error)))
+            kept.checkpoint(agent)
+
+
+class _Remark:
+    """The words beside the progress bar."""
+
+    def __init__(self, certifier: Agent | None) -> None:
+        self._certifier, self._recent = certifier, History.blank(0)
+        self._gap, self._due = "", 0.0
+
+    def __call__(self, chunk: History) -> str:
+        self._recent = History.join([self._recent, chunk[-20:]])[-20:]
+        if self._certifier is not None and (started := time.monotonic()) >= self._due:
+            self._gap = f", gap {number(self._certifier.certificate().gap)}"
+            self._due = started + 1 + (time.monotonic() - started) / _SAVING_SHARE
+        return f"recent return {number(self._recent.mean)}{self._gap}"
+
+
+def _load(folder: Path, maker: str) -> Any:
+    try:
+        return saving.load(folder / AGENT_FILE)
+    except BadValueError as error:
+        if ":" not in maker:
+            raise
+        raise BadValueError(
+            f"{error} On the command line, repeat the factory if you trust it: --agent {maker}"
+        ) from None
+
+
+def _restore(folder: Path, agent: Any) -> Any:
+    state = saving.read_state(folder / AGENT_FILE)[0]
+    try:
+        agent.restore(state)
+    except Exception as error:  # another agent's state can make any step fail in any way
+        raise BadValueError(f"{folder} was not made by this agent ({error!r:.200}).") from error
+    return agent
