@@ -1,0 +1,1 @@
+"""Adapters for other libraries. Each needs the extra of its name."""

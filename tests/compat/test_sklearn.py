@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+pytest.importorskip("sklearn")
+from sklearn.datasets import load_diabetes
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from rekwire.compat.sklearn import KwikRegressor
+
+
+def test_scikit_learns_checks_pass():
+    check_estimator(KwikRegressor(), on_skip=None)
+
+
+def test_it_works_in_a_pipeline():
+    model = make_pipeline(StandardScaler(), KwikRegressor())
+    assert cross_val_score(model, *load_diabetes(return_X_y=True)).mean() > 0.44
+
+
+def test_a_far_row_gets_a_finite_guess_and_is_not_known():
+    x = np.random.default_rng(0).integers(0, 50, (300, 2))
+    x[-1] = 10**9
+    y = x[:, 0] % 1000 + x[:, 1] % 1000
+    assert np.isfinite(cross_val_score(KwikRegressor(), x, y)).all()
+    model = KwikRegressor().fit(x[:-2], y[:-2])
+    assert model.predict(x[-2:]).dtype == float
+    assert model.known(x[-2:]).tolist() == [True, False]
+    assert model.explain(x[-2:]) == [None, "out of range: x1"]
+    assert model.predict_interval(x[-1:]).tolist() == [[-np.inf, np.inf]]
+
+
+def test_intervals_hold_on_new_rows_after_training_on_sorted_ones():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 3))
+    y = x[:, 0] ** 2 + x[:, 1] + rng.normal(size=4000)
+    order = np.argsort(y[:2000])
+    low, high = KwikRegressor().fit(x[order], y[order]).predict_interval(x[2000:]).T
+    assert 0.92 < ((low <= y[2000:]) & (y[2000:] <= high)).mean() < 0.98
