@@ -1,0 +1,176 @@
+"""`rekwire regress`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from rekwire.cli.common import Json, emit
+from rekwire.core.errors import BadValueError
+from rekwire.core.files import replacing
+
+
+def regress(
+    file: Annotated[Path, typer.Argument(help="A CSV or Parquet file with a header.")],
+    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
+    tolerance: Annotated[
+        float | None, Option(help="Answer only where the error should be within this.")
+    ] = None,
+    confidence: Annotated[
+        float | None, Option(help="The share of rows to cover.  [default: 0.95]")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="Write predictions, intervals and reasons as CSV.")
+    ] = None,
+    save: Annotated[Path | None, Option(help="Save the model at the end.")] = None,
+    load: Annotated[Path | None, Option(help="Continue from a saved model.")] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")
+    ] = None,
+    category: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read a column as labels.")
+    ] = None,
+    delimiter: Annotated[str | None, Option(help="Such as ';' or 'tab'.  [default: ,]")] = None,
+    decimal: Annotated[str, Option(help="The decimal mark.")] = ".",
+    thousands: Annotated[str | None, Option(help="The mark between groups of digits.")] = None,
+    date_format: Annotated[
+        str | None, Option(help="Such as '%d/%m/%Y'.  [default: ISO 8601]")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, Option(help="A further way to write a missing value.")
+    ] = None,
+    encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.")] = "utf-8",
+    skip_lines: Annotated[int, Option(help="How many lines stand above the header.")] = 0,
+    skip_bad_rows: Annotated[
+        bool, Option("--skip-bad-rows", help="Count unreadable rows and go on.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Predict a column of a file, each row before learning it, or say "I don't know"."""
+    from rekwire.regression.cells import Notation
+    from rekwire.regression.progressive import regress_table
+    from rekwire.regression.sources import Dialect
+    from rekwire.regression.tables import Table
+    from rekwire.running.saving import write
+
+    _require_apart("--out", out, {"the input file": file, "--save": save, "--load": load})
+    _require_apart("--save", save, {"the input file": file})
+    model = _model(load, target.strip(), tolerance, confidence)
+    table = Table(
+        file,
+        target,
+        dialect=Dialect(delimiter, encoding, skip_lines),
+        notation=Notation(decimal, thousands, date_format, tuple(missing or ())),
+        kinds=dict(model.inputs),
+        categories=category or (),
+        ignore=ignore or (),
+        skip_bad_rows=skip_bad_rows,
+    )
+    lacking = sorted({name for name, _ in model.inputs} - set(table.names))
+    with nullcontext() if out is None else replacing(out) as predictions:
+        result = regress_table(model, table, predictions)
+        if save is not None:
+            write(model, save, {"target": table.target})
+    inputs = {name: table.kinds[name] for name in table.names if name in table.kinds}
+    del inputs[table.target]
+    result |= {
+        "target": table.target,
+        "inputs": inputs,
+        "lacking": lacking,
+        "tolerance": model.tolerance,
+        "confidence": model.confidence,
+    }
+    emit(as_json, result, _describe(result, table.place, out, save))
+
+
+def _require_apart(option: str, written: Path | None, others: dict[str, Path | None]) -> None:
+    if written is None:
+        return
+    try:
+        if written.exists() and not written.is_file():
+            raise BadValueError(f"{option} is {written}, which is not a regular file. Name a file.")
+        for name, other in others.items():
+            if other is not None and (
+                written.samefile(other)
+                if written.exists() and other.exists()
+                else written.resolve() == other.resolve()
+            ):
+                raise BadValueError(
+                    f"{option} would overwrite {name}, {other}. Choose another name."
+                )
+    except OSError as error:
+        raise BadValueError(f"Cannot use {error.filename}: {error.strerror}.") from None
+
+
+def _model(
+    load: Path | None, target: str, tolerance: float | None, confidence: float | None
+) -> Any:
+    from rekwire.regression import KwikRegressor
+    from rekwire.running.saving import read
+
+    if load is None:
+        return KwikRegressor(tolerance, 0.95 if confidence is None else confidence)
+    model, attached = read(load, {})
+    if not isinstance(model, KwikRegressor):
+        raise BadValueError(f"{load} holds a {type(model).__name__}, not a regressor.")
+    for option, given, saved in (
+        ("--target", target, attached.get("target", target)),
+        ("--tolerance", tolerance, model.tolerance),
+        ("--confidence", confidence, model.confidence),
+    ):
+        if given is not None and given != saved:
+            raise BadValueError(
+                f"{option} is {given}, but {load} was made with {saved or 'none'}. "
+                "Keep to that, or start a new model without --load."
+            )
+    return model
+
+
+def _describe(result: dict[str, Any], place: str, out: Path | None, save: Path | None) -> str:
+    lines = []
+    for kind, label in (("number", "Numbers"), ("category", "Categories"), ("time", "Times")):
+        if names := [name for name, its in result["inputs"].items() if its == kind]:
+            lines.append((label, _listed(names)))
+    if result["lacking"]:
+        lines.append(("Lacking", f"{_listed(result['lacking'])} (in the model, not in this file)"))
+    rows = f"{result['used']:,} used, {result['skipped']:,} skipped"
+    if result["predicted_only"]:
+        rows += f"; {result['predicted_only']:,} had no target and were predicted only"
+    if result["blank_lines"]:
+        rows += f"; blank lines: {result['blank_lines']:,}"
+    lines.append(("Rows", rows))
+    lines += [
+        ("Skipped", f"{place} {row['line']}: {row['why']}") for row in result["first_skipped"]
+    ]
+    lines.append(("Answered", f"{result['share_answered']:.1%} ({result['answered']:,} rows)"))
+    if result["declined"]:
+        lines.append(
+            ("Declined", ", ".join(f"{n:,} {why}" for why, n in result["declined"].items()))
+        )
+    if result["mae"] is None:
+        lines.append(("Error", "unknown: no answered row had a target"))
+    else:
+        lines.append(
+            ("Error", f"MAE {result['mae']:.5g}, RMSE {result['rmse']:.5g}, on the rows answered")
+        )
+        promise = (
+            f"{100 * result['confidence']:g}% intervals, of mean width {result['mean_width']:.5g}"
+        )
+        lines.append(("Coverage", f"{result['coverage']:.1%} inside their {promise}"))
+    if result["within_tolerance"] is not None:
+        lines.append(
+            (
+                "Tolerance",
+                f"{result['within_tolerance']:.1%} of answers within {result['tolerance']:g}",
+            )
+        )
+    lines += [("Wrote", str(path)) for path in (out, save) if path is not None]
+    # Names come from the file, and must not steer the terminal.
+    text = (f"{label:<11}{value}" for label, value in lines)
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in text)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
