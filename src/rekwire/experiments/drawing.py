@@ -32,9 +32,9 @@ _STYLE: Any = {
     "axes.titlepad": 10,
     "axes.titlesize": 12,
     "axes.titleweight": "bold",
-    "font.size": 10,
+    "font.size": 10.5,
     "grid.color": BLANK,
-    "legend.fontsize": 9,
+    "legend.fontsize": 10,
     "legend.frameon": False,
     "lines.linewidth": 2,
     "svg.hashsalt": "rekwire",  # the same figure is the same file

@@ -18,6 +18,7 @@ from rekwire.experiments import curves
 from rekwire.experiments.drawing import FAINT, PALETTE, count_axis, panel, styled
 from rekwire.running.history import History
 
+_SMALL = 4.4, 3.1  # inches, so that three stay legible side by side
 _MOST_DOTS = 600
 _DASHES = ("-", "--", ":", "-.")
 
@@ -76,7 +77,7 @@ def _smoothed(values: Floats, window: int | None, log: bool) -> tuple[Any, Float
 def _legend_below(ax: Axes, handles: list[Any], labels: list[str]) -> None:
     labels = [textwrap.fill(label, 55, max_lines=2) for label in labels]
     longest = max(map(len, labels), default=0)
-    columns = max(1, min(len(labels), 62 // (longest + 7)))
+    columns = max(1, min(len(labels), 60 // (longest + 7)))
     anchor: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
     ax.legend(handles, labels, ncols=columns, borderaxespad=4, columnspacing=1.4, **anchor)
     if len(ax.figure.axes) == 1 and isinstance(ax.figure, Figure):
@@ -93,7 +94,7 @@ def _require_episodes(history: History) -> None:
 def plot_learning(history: History, *, window: int | None = None, ax: Axes | None = None) -> Figure:
     """The return of each episode of one run, and its running mean."""
     _require_episodes(history)
-    figure, ax = panel("Return while learning", "episode", "return", ax)
+    figure, ax = panel("Return while learning", "episode", "return", ax, _SMALL)
     count = len(history)
     shown = np.unique(np.linspace(0, count - 1, min(count, _MOST_DOTS)).astype(int))
     ax.plot(shown + 1, history.returns[shown], ".", color=PALETTE[0], alpha=0.3, markeredgewidth=0)
@@ -107,7 +108,7 @@ def plot_learning(history: History, *, window: int | None = None, ax: Axes | Non
 def plot_unknown(history: History, *, window: int | None = None, ax: Axes | None = None) -> Figure:
     """The share of steps whose result the agent could not predict."""
     _require_episodes(history)
-    figure, ax = panel("Steps into the unknown", "episode", "share of steps", ax)
+    figure, ax = panel("Steps into the unknown", "episode", "share of steps", ax, _SMALL)
     log = len(history) > 2000
     at, (unknown, steps) = _smoothed(
         np.array([history.unknown_steps, history.lengths]), window, log
@@ -125,7 +126,7 @@ def plot_certificate(certificates: Mapping[int, Certificate], *, ax: Axes | None
     """The two bounds of the certificates taken after each count of episodes."""
     if not certificates:
         raise BadValueError("Pass at least one certificate, as {episodes: agent.certificate()}.")
-    figure, ax = panel("The certificate", "episode", "expected return", ax)
+    figure, ax = panel("The certificate", "episode", "expected return", ax, _SMALL)
     at = sorted(certificates)
     lower, upper = ([getattr(certificates[k], end) for k in at] for end in ("lower", "upper"))
     ax.fill_between(at, lower, upper, color=PALETTE[2], alpha=0.14, linewidth=0)

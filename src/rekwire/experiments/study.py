@@ -73,7 +73,7 @@ class Study:
     def as_python(self, **more: Any) -> str:
         """The call that repeats the comparison."""
         agents = (
-            f"        {c.label!r}: { {'agent': c.agent, 'options': c.options}!r},"
+            f"        {c.label!r}: {{'agent': {_source(c.agent)}, 'options': {c.options!r}}},"
             for c in self.contenders
         )
         count = len(self.seeds)
@@ -81,8 +81,12 @@ class Study:
         rest |= {"seeds": count if self.seeds == list(range(count)) else self.seeds}
         rest |= {"episodes": self.episodes, "eval_episodes": self.eval_episodes, **more}
         arguments = ", ".join(f"{name}={value!r}" for name, value in rest.items())
-        lines = ["rekwire.compare(", f"    {self.env!r},", "    {", *agents, "    },"]
+        lines = ["rekwire.compare(", f"    {_source(self.env)},", "    {", *agents, "    },"]
         return "\n".join([*lines, f"    {arguments},", ")"])
+
+
+def _source(maker: Any) -> str:
+    return name_of(maker) if callable(maker) else repr(maker)
 
 
 def name_of(maker: Any) -> str:

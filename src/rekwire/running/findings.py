@@ -7,6 +7,7 @@ from typing import Any
 from rekwire.agents.base import Agent
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import RekwireError
+from rekwire.core.text import bounds_text
 from rekwire.running.history import History
 
 
@@ -76,8 +77,8 @@ class Findings:
         """What is known of the best return from the start."""
         low, high = self.interval
         if self.value is not None:
-            return f"known to be {number(self.value)} ± {(high - low) / 2:.2g}"
+            return f"known: {number(self.value)}, between {' and '.join(bounds_text(low, high))}"
         guess = "" if self.estimate is None else f"; the best guess is {number(self.estimate)}"
         if math.isfinite(high - low):
-            return f"not known yet: between {number(low)} and {number(high)}{guess}"
+            return f"not known yet: between {' and '.join(bounds_text(low, high))}{guess}"
         return f"not known{guess}"

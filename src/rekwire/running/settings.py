@@ -50,9 +50,9 @@ def spelled(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), default=repr)
 
 
-def flags(option: str, pairs: dict[str, Any], prefix: str = "") -> list[str]:
+def flags(option: str, pairs: dict[str, Any]) -> list[str]:
     """One `option KEY=VALUE` for each of `pairs`, quoted for a shell."""
-    return [shlex.join([option, f"{prefix}{key}={spelled(item)}"]) for key, item in pairs.items()]
+    return [shlex.join([option, f"{key}={spelled(item)}"]) for key, item in pairs.items()]
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,11 @@ class Settings:
         words = ["rekwire train", shlex.quote(self.env), *flags("--env-arg", self.env_args)]
         if self.agent != "auto":
             words += ["--agent", shlex.quote(self.agent)]
-        words += flags("--option", self.options)
+        for name, value in self.options.items():
+            if name in ("reward_range", "return_range") and isinstance(value, list):
+                words.append(shlex.join([f"--{name.replace('_', '-')}", *map(spelled, value)]))
+            else:
+                words += flags("--option", {name: value})
         for name in ("seed", "episodes", "until_gap"):
             if (value := getattr(self, name)) is not None:
                 words.append(f"--{name.replace('_', '-')} {value}")

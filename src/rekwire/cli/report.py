@@ -1,0 +1,52 @@
+"""`rekwire report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rekwire.cli.common import Json, emit, parse_value
+
+
+def report(
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="The --out of train, compare or regress.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The page.  [default: report.html in the folder]"),
+    ] = None,
+    figures: Annotated[
+        str | None,
+        typer.Option(
+            metavar="png|svg", help="Also write each figure to figures/, beside the page."
+        ),
+    ] = None,
+    dims: Annotated[
+        tuple[str, str] | None,
+        typer.Option(
+            metavar="X Y",
+            help="What the maps show: indices or names in the observation, or stage.  "
+            "[default: the first two]",
+        ),
+    ] = None,
+    stage: Annotated[int, typer.Option(metavar="N", help="The step that the maps are for.")] = 0,
+    action_names: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="For the legend of the policy map.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained HTML page for a run, a comparison or a file of predictions."""
+    from rekwire.experiments import reporting
+
+    page = reporting.report(
+        source,
+        out,
+        figures=figures,
+        dims=dims and [parse_value(dim) for dim in dims],
+        stage=stage,
+        action_names=action_names.split(",") if action_names else None,
+    )
+    folder = figures and str(page.parent / "figures")
+    text = f"Wrote {page}" + (f", and the figures in {folder}" if folder else "")
+    emit(as_json, {"page": str(page), "figures": folder}, text)
