@@ -38,7 +38,7 @@ class OneHot(FeatureMap):
         columns = self.task.observations
         if not columns.countable:
             raise BadValueError(
-                f"OneHot needs integer observations, not {columns.space}. Use Rbf, Tiles or Fourier."
+                f"OneHot needs integer observations, not {columns.space}. Use Rbf or Tiles."
             )
         low, counts = columns.low, columns.high - columns.low + 1
         if staged:

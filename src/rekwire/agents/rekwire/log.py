@@ -1,0 +1,190 @@
+"""The transitions that interval backups are fitted to."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rekwire.core import checks, jit
+from rekwire.core.arrays import Bools, Floats, Ints
+from rekwire.core.errors import BadValueError
+from rekwire.core.saveable import Saveable, State, saved_array
+from rekwire.core.task import Task
+from rekwire.core.transition import Transition
+
+# A row has these, then the state, the next state and the next mask.
+WEIGHT, ACTION, REWARD, STAGE, ENDED, STATE = range(6)
+_USED, _STEPS = range(2)
+
+
+@jit.part
+class Recording(NamedTuple):
+    """A policy whose steps are written to a log."""
+
+    policy: Any
+    rows: Floats
+    counts: Ints
+    seen: Floats  # the latest state acted in
+
+    def act(self, state: Floats, stage: int, mask: Bools) -> Any:
+        for k in range(len(state)):
+            self.seen[k] = state[k]
+        return self.policy.act(state, stage, mask)
+
+    def learn(
+        self,
+        stage: int,
+        action: int,
+        reward: float,
+        next_state: Floats,
+        next_mask: Bools,
+        terminated: bool,
+        last: bool,
+    ) -> None:
+        self.policy.learn(stage, action, reward, next_state, next_mask, terminated, last)
+        row, size = self.rows[self.counts[_USED]], len(next_state)
+        row[WEIGHT], row[ACTION], row[REWARD] = 1.0, action, reward
+        row[STAGE], row[ENDED] = stage, terminated
+        for k in range(size):
+            row[STATE + k], row[STATE + size + k] = self.seen[k], next_state[k]
+        for k in range(len(next_mask)):
+            row[STATE + 2 * size + k] = next_mask[k]
+        self.counts[_USED] += 1
+        self.counts[_STEPS] += 1
+
+
+class Steps:
+    """Rows of a log by name. A row of weight n stands for n transitions."""
+
+    def __init__(self, rows: Floats, columns: int) -> None:
+        self.rows, self.columns = rows, columns
+        self.weights, self.rewards = rows[:, WEIGHT].copy(), rows[:, REWARD].copy()
+        self.actions, self.stages = (rows[:, k].astype(np.int64) for k in (ACTION, STAGE))
+        self.ended = rows[:, ENDED] > 0
+        self.states, self.next_states, masks = np.split(rows[:, STATE:], [columns, 2 * columns], 1)
+        self.next_masks = masks > 0
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Any) -> "Steps":
+        return Steps(self.rows[which], self.columns)
+
+    def rewards_seen(self) -> tuple[float, float]:
+        """The lowest and highest reward; zeros if there is none."""
+        return (self.rewards.min(), self.rewards.max()) if len(self) else (0.0, 0.0)
+
+    def distinct(self, by_stage: bool) -> "Steps":
+        """One row, with the mean reward, for all that agree in everything else."""
+        keys = np.delete(self.rows, [WEIGHT, REWARD] if by_stage else [WEIGHT, REWARD, STAGE], 1)
+        order = np.lexsort(keys.T)
+        return self._merged(order, np.diff(keys[order], axis=0).any(axis=1), [REWARD])
+
+    def condensed(self, limit: int, by_stage: bool, discrete: Bools) -> "Steps":
+        """About `limit` rows, in which transitions that are nearly alike are averaged."""
+        if len(self) <= limit:
+            return self
+        kinds = (self.stages * by_stage * 2 + self.ended) * 2**12 + self.actions
+        codes = _z_order(self.rows[:, STATE : STATE + 2 * self.columns])
+        order = np.lexsort((codes, kinds))
+        kinds, codes = kinds[order], codes[order]
+        # The higher the first bit in which neighbours differ, the coarser the cell they share.
+        gaps = np.where(kinds[1:] == kinds[:-1], codes[1:] ^ codes[:-1], 2**62)
+        cuts = gaps > min(np.partition(gaps, -limit)[-limit], 2**62 - 1)
+        averaged = STATE + np.flatnonzero(~np.tile(discrete, 2))
+        return self._merged(order, cuts, [REWARD, *averaged])
+
+    def _merged(self, order: Ints, cuts: Any, averaged: list[int]) -> "Steps":
+        if not len(self):
+            return self
+        rows, firsts = self.rows[order], np.flatnonzero(np.append(True, cuts))
+        merged = rows[firsts]
+        merged[:, WEIGHT] = np.add.reduceat(rows[:, WEIGHT], firsts)
+        sums = np.add.reduceat(rows[:, averaged] * rows[:, [WEIGHT]], firsts)
+        merged[:, averaged] = sums / merged[:, [WEIGHT]]
+        return Steps(merged, self.columns)
+
+
+def _z_order(points: Floats) -> Ints:
+    """Each point's place on a Z-shaped curve through their bounding box."""
+    points = points[:, :60]
+    columns = points.shape[1]
+    bits, low = 60 // columns, points.min(axis=0)
+    cells = ((points - low) / (np.ptp(points, axis=0) + 1e-300) * (2**bits - 1)).astype(np.int64)
+    codes = np.zeros(len(points), np.int64)
+    _interleave(cells, bits, codes)
+    return codes
+
+
+@jit.kernel
+def _interleave(cells: Ints, bits: int, codes: Ints) -> None:
+    for row in range(len(cells)):
+        code = 0
+        for bit in range(bits - 1, -1, -1):
+            for column in range(cells.shape[1]):
+                code = 2 * code + (cells[row, column] >> bit & 1)
+        codes[row] = code
+
+
+class Log(Saveable):
+    """Rows of transitions, which a `Recording` appends to once there is room."""
+
+    _state = ("_seen",)
+
+    def __init__(self, env: Task, horizon: int | None) -> None:
+        self.task, self.horizon, self.columns = env, horizon, env.observations.size
+        self._rows = np.zeros((0, STATE + 2 * self.columns + env.actions.count))
+        self._counts, self._seen = np.zeros(2, np.int64), np.zeros(self.columns)
+
+    def __len__(self) -> int:
+        return int(self._counts[_USED])
+
+    @property
+    def total(self) -> int:
+        """How many transitions there have been."""
+        return int(self._counts[_STEPS])
+
+    def steps(self, count: int | None = None) -> Steps:
+        """The first `count` rows, or all."""
+        return Steps(self._rows[: len(self) if count is None else count], self.columns)
+
+    def reserve(self, extra: int) -> int:
+        """Make room for at least `extra` rows, and say how many fit. Recordings go stale."""
+        if len(self) + extra > len(self._rows):
+            size, width = len(self) * 3 // 2 + 2 * extra, self._rows.shape[1]
+            checks.fits_memory("The log of transitions", size * width, "Train for less long.")
+            self._rows = np.pad(self._rows, ((0, size - len(self._rows)), (0, 0)))
+        return len(self._rows) - len(self)
+
+    def recording(self, policy: Any) -> Recording:
+        """`policy`, writing here."""
+        return Recording(policy, self._rows, self._counts, self._seen)
+
+    def extend(self, steps: list[Transition]) -> None:
+        """Append transitions that no policy of ours made."""
+        self.reserve(len(steps))
+        for step in steps:
+            numbers = 1, step.action, step.reward, step.stage, step.terminated
+            self._rows[len(self)] = *numbers, *step.state, *step.next_state, *step.next_mask
+            self._counts += 1
+
+    def replace(self, steps: Steps) -> None:
+        """Keep `steps`, which stand for all rows so far, in their place."""
+        self._rows[: len(steps)] = steps.rows
+        self._counts[_USED] = len(steps)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"rows": self._rows[: len(self)]}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        rows = saved_array("rows", state["rows"], float, (None, self._rows.shape[1]))
+        last_stage = (self.horizon or 2**53) - 1
+        for column, within in (
+            (WEIGHT, (1, 2**53)),
+            (ACTION, (0, self.task.actions.count - 1)),
+            (STAGE, (0, last_stage)),
+        ):
+            saved_array("rows", rows[:, column], float, (None,), within)
+        if not (np.isfinite(rows).all() and Steps(rows, self.columns).next_masks.any(1).all()):
+            raise BadValueError("The saved transitions are not finite, or allow no action.")
+        self._rows, self._counts[:] = rows, (len(rows), rows[:, WEIGHT].sum())
