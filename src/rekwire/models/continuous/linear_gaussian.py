@@ -1,0 +1,110 @@
+"""Linear dynamics with Gaussian noise, learned with a KWIK guarantee."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.core.arrays import Bools, Floats
+from rekwire.core.errors import BadValueError
+from rekwire.core.objective import Objective
+from rekwire.core.random import Random
+from rekwire.core.transition import Transition
+from rekwire.learners.ridge import Ridge
+from rekwire.models.base import Model
+from rekwire.models.continuous.chart import Chart, plain_chart
+from rekwire.models.continuous.dynamics import Dynamics
+from rekwire.models.continuous.experience import Experience
+from rekwire.models.continuous.functions import Function
+from rekwire.models.continuous.tree import leaf
+from rekwire.models.continuous.world import World, action_features
+
+
+class LinearGaussian(Dynamics):
+    """A model of s' = W·φ + N(0, `noise`²·I), where φ is the observation, the action and a 1.
+
+    Assume that form, with no row of W longer than `norm`. Then with probability 1 − `delta` (the
+    agent's), every answer of `predict` in the whole run gives a law of s' within `accuracy` of
+    the true one in L1 distance, and at most `pass_bound` steps are taken where it passes, while
+    ‖φ‖₂ ≤ `input_norm`. In φ a continuous action is scaled to [−1, 1].
+
+    The promise covers the next observation. Rewards and endings are learned as by `Dynamics`.
+    """
+
+    _state = (*Dynamics._state, "_ridges")
+
+    def __init__(
+        self,
+        env: Any,
+        noise: float,
+        accuracy: float = 0.5,
+        norm: float = 10.0,
+        input_norm: float = 10.0,
+    ) -> None:
+        super().__init__(env)
+        if self.task.observations.discrete.any():
+            raise BadValueError("LinearGaussian needs real observations only; use Dynamics.")
+        self.noise, self.norm = checks.positive("noise", noise), checks.positive("norm", norm)
+        self.accuracy = checks.positive("accuracy", accuracy)
+        self.input_norm = checks.positive("input_norm", input_norm)
+
+    def attach(self, objective: Objective, random: Random) -> None:
+        if not objective.stationary:
+            raise BadValueError("LinearGaussian has one W for all stages: use stationary=True.")
+        super().attach(objective, random)
+        size = self.task.observations.size
+        width = len(self._features(np.zeros(size), self.task.actions.vectors[0]))
+        # The L1 distance between two such Gaussians is at most ‖difference of means‖ / noise.
+        epsilon, delta = self.noise * self.accuracy / math.sqrt(size), objective.delta / size
+        self._ridges = [
+            Ridge(width, epsilon, delta, self.noise, self.norm, self.input_norm)
+            for _ in range(size)
+        ]
+
+    @property
+    def pass_bound(self) -> float:
+        """The most steps that can be unknown. The columns see the same inputs, so pass as one."""
+        return self._ridges[0].pass_bound
+
+    def predict(self, observation: Any, action: Any) -> Floats | None:
+        """The mean of the next observation, as a flat vector, or None for "I don't know"."""
+        state = self.task.observations.vector(observation)
+        x = self._features(state, self.task.actions.columns.vector(action))
+        means = [ridge.predict_one(x) for ridge in self._ridges]
+        return None if None in means else np.array(means)
+
+    def learn(self, step: Transition) -> None:
+        super().learn(step)
+        x = self._features(step.state, step.action_vector)
+        for ridge, label in zip(self._ridges, step.next_state, strict=True):
+            ridge.learn_one(x, label)
+
+    def knows(self, state: Floats, stage: int, action: int) -> bool:
+        x = self._features(state, self.task.actions.vectors[action])
+        return self._ridges[0].predict_one(x) is not None
+
+    def support(self, state: Floats, stage: int, mask: Bools) -> float:
+        """The share of actions whose result `predict` knows."""
+        return Model.support(self, state, stage, mask)
+
+    def _features(self, state: Floats, action: Floats) -> Floats:
+        return np.concatenate([state, action_features(self.task.actions, action[None])[0], [1.0]])
+
+    def _fit(self, data: Experience, rng: np.random.Generator) -> World:
+        return _LinearWorld(self.task, data, rng)
+
+
+class _LinearWorld(World):
+    """Moves by least squares, with no angles, walls or jumps."""
+
+    def _find_chart(self, task: Any, data: Experience) -> Chart:
+        return plain_chart(np.vstack([data.before, data.after]))
+
+    def _fit_move(
+        self, i: int, x: Floats, move: Floats, rng: np.random.Generator
+    ) -> tuple[Function, Function, bool]:
+        design = np.column_stack([x[:, : self._causes], np.ones(len(x))])
+        weights = np.linalg.lstsq(design, move)[0]
+        noise = Function(tree=leaf(np.std(move - design @ weights)))
+        return Function.linear(weights), noise, True

@@ -1,0 +1,147 @@
+"""A simulator fitted to a fixed set of transitions."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rekwire.core.arrays import Floats, Ints
+from rekwire.core.spaces import Actions
+from rekwire.core.task import Task
+from rekwire.models.continuous import stepping
+from rekwire.models.continuous.chart import TURN, Chart, embed, find_chart, locate
+from rekwire.models.continuous.experience import Experience
+from rekwire.models.continuous.fitting import fit_chance, fit_function, fit_noise, fit_steps
+from rekwire.models.continuous.functions import Function, pack
+from rekwire.models.continuous.gaussian_process import spread_out
+
+LANDMARKS = 256
+FINEST_REACH = 0.12  # of a landmark, where the data spans 2
+MAX_CATEGORIES = 32
+
+
+class World:
+    """The `Simulator` that `Dynamics` learns.
+
+    Every function reads one row of inputs: the state, the action, then the next state.
+    """
+
+    def __init__(self, task: Task, data: Experience, rng: np.random.Generator) -> None:
+        self._staged = data.before.shape[1] > task.observations.size
+        chart = self.chart = self._find_chart(task, data)
+        self.angular, self.spacing = chart.angular, chart.spacing
+        self.low, self.high = chart.low, chart.high
+        self.frame = (
+            chart.column,
+            np.where(chart.angular, 0.0, chart.centre[:, 0]),
+            np.where(chart.angular, 1.0, chart.radius[:, 0]),
+        )
+        self.n_actions = task.actions.count
+        self._actions = action_features(task.actions, task.actions.vectors)
+        states, self.visited = locate(chart, data.before), locate(chart, data.after)
+        self.starts = states[data.first] if data.first.any() else states
+        applied = action_features(task.actions, data.actions)
+        x = stepping.inputs(chart.angular, states, applied, np.arange(len(states)))
+        embedded = len(chart.angular) + int(chart.angular.sum())
+        self._causes = x.shape[1] - embedded
+        moves = self.visited - states
+        moves[:, chart.angular] = (moves[:, chart.angular] + math.pi) % TURN - math.pi
+        self.pace = np.quantile(np.abs(moves), 0.7, axis=0)
+        embed(chart.angular, np.where(chart.spacing > 0, states, self.visited), x, self._causes)
+        fits = [self._fit_move(i, x, move, rng) for i, move in enumerate(moves.T)]
+        means, noises, noisy = zip(*fits, strict=True)
+        self.noisy = any(noisy)
+        embed(chart.angular, self.visited, x, self._causes)
+        ended = data.terminated
+        rewards = [_fit_reward(x[rows], data.rewards[rows], rng) for rows in (~ended, ended)]
+        if ended.all():
+            rewards[0] = rewards[1]
+        ending = fit_chance(x, ended, np.arange(embedded, x.shape[1]), rng)
+        self._bank = pack([*means, *noises, *rewards, ending])
+        self._weigh_rewards(data)
+        self._place_landmarks(np.vstack([x[:, self._causes :], x[:, :embedded]]))
+        self._constants = np.where(
+            np.ptp([*data.before, *data.after], axis=0), np.nan, data.after[0]
+        )
+
+    def locate(self, observation: Floats, stage: int) -> Floats:
+        row = np.append(observation, stage) if self._staged else observation
+        return locate(self.chart, row[None])
+
+    def step(self, states: Floats, actions: Ints, shocks: Floats) -> tuple[Floats, Floats, Floats]:
+        return stepping.step(self.chart, self._bank, self._actions, states, actions, shocks)
+
+    def novelty(self, states: Floats) -> Floats:
+        return stepping.novelty(self.angular, self._landmarks, self._reach, states)
+
+    def coverage(self, observation: Floats, stage: int) -> float:
+        """1 within a landmark's reach, a half at twice that distance, and soon 0."""
+        constants = self._constants[: len(observation)]
+        if (np.abs(observation - constants) > 1e-6 * np.abs(constants)).any():
+            return 0.0
+        novelty = float(self.novelty(self.locate(observation, stage))[0])
+        return float(0.5 ** (novelty / max(1 - novelty, 1e-9)) ** 2)
+
+    def _find_chart(self, task: Task, data: Experience) -> Chart:
+        columns = task.observations
+        pairs = ((columns.low, 0), (columns.high, np.inf), (columns.discrete, False))
+        low, high, discrete = (np.append(known, of_stage) for known, of_stage in pairs)
+        return find_chart(data.before, data.after, low, high, discrete)
+
+    def _fit_move(
+        self, i: int, x: Floats, move: Floats, rng: np.random.Generator
+    ) -> tuple[Function, Function, bool]:
+        """Coordinate `i`'s mean move, its deviation, and whether that is large enough to matter."""
+        chart = self.chart
+        if chart.spacing[i] > 2 / MAX_CATEGORIES:
+            mean = fit_steps(x, move)
+            return mean, Function(), bool(np.abs(mean(x) - move).max() > 0.2 * chart.spacing[i])
+        # A move that ends at a wall was cut short, so it says little about the free motion.
+        free = (self.visited[:, i] > chart.low[i]) & (self.visited[:, i] < chart.high[i])
+        free |= free.sum() < 5
+        x, move = x[free, : self._causes], move[free]
+        rounding = 2e-7 * (1 + abs(chart.centre[i, 0] / chart.radius[i, 0]))
+        mean = fit_function(x, move, rng, min(rounding, 0.01 * move.std()))
+        misses = move - mean(x)
+        noisy = np.abs(misses).mean() > max(0.1 * np.abs(move).mean(), rounding)
+        return mean, fit_noise(x, misses), bool(noisy)
+
+    def _weigh_rewards(self, data: Experience) -> None:
+        self.informed = bool(data.terminated.any() or np.ptp(data.rewards) > 0)
+        running = data.rewards[~data.terminated | data.terminated.all()]
+        ranges = (np.ptp(running), abs(running[0]), np.abs(data.rewards).max() / 100, 1.0)
+        self.reward_range = float(next(size for size in ranges if size > 0))
+        # A few runaway steps must not drown what the usual ones pay.
+        usual = np.ptp(np.quantile(running, [0.25, 1.0])) / 2
+        self.reward_spread = float(min(running.std(), usual or np.inf))
+        if not np.ptp(running):
+            self.reward_spread = self.reward_range
+        self.best_reward = float(running.max())
+
+    def _place_landmarks(self, seen: Floats) -> None:
+        picks, uncovered = spread_out(seen, LANDMARKS)
+        self._landmarks = np.ascontiguousarray(seen[np.resize(picks, LANDMARKS)].T, np.float32)
+        self._reach = max(uncovered, FINEST_REACH)
+
+
+def action_features(actions: Actions, vectors: Floats) -> Floats:
+    """Quantities from -1 to 1, and a column for each level of an integer, which may be a label."""
+    features = []
+    for column, grid, discrete in zip(
+        vectors.T, actions.vectors.T, actions.columns.discrete, strict=True
+    ):
+        levels = np.unique(grid)
+        if discrete and 2 < len(levels) <= MAX_CATEGORIES:
+            features += [column == level for level in levels]
+        if not discrete or not 2 < len(levels) <= 4:
+            features.append((2 * column - levels[0] - levels[-1]) / (np.ptp(levels) or 1.0))
+    return np.column_stack(features).astype(np.float64)
+
+
+def _fit_reward(x: Floats, rewards: Floats, rng: np.random.Generator) -> Function:
+    if not len(rewards):
+        return Function()
+    fit = fit_function(x, rewards, rng)
+    # An exact formula is believed well beyond the rewards seen; any other fit only a little.
+    margin = rewards.std() if len(fit.heights) else np.ptp(rewards)
+    return replace(fit, limits=(rewards.min() - 10 * margin, rewards.max() + margin))

@@ -1,0 +1,5 @@
+"""Planners for a learned simulator of a continuous system."""
+
+from rekwire.planning.continuous.rollouts import Grid, Rollouts
+
+__all__ = ["Grid", "Rollouts"]

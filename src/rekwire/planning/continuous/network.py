@@ -1,0 +1,183 @@
+"""Values for states of many coordinates: a small network, trained on simulated rollouts."""
+
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.core.arrays import Bools, Floats, Ints
+from rekwire.core.saveable import State, saved_array
+from rekwire.planning.continuous.greedy import compare_actions, running_returns
+from rekwire.planning.continuous.numerics import Singles
+from rekwire.planning.continuous.perceptron import Perceptron
+from rekwire.planning.continuous.simulator import Problem, Simulator
+
+WIDTH = 64
+FORESIGHT = 100  # steps; a network's errors pile up over more
+ROUNDS = 60  # of one full plan
+LANES, SPAN = 128, 16  # rollouts in a round, and their steps
+WANDER = 0.05  # the chance of a random action there
+TRACE = 0.85
+BATCHES, BATCH, RATE = 24, 128, 3e-3
+
+
+class Network:
+    """Values that ignore the stage. `origin` and `unit` scale its inputs, in observed units."""
+
+    def __init__(
+        self, columns: Ints, angular: Bools, origin: Floats, unit: Floats, worth: float, seed: int
+    ) -> None:
+        self.columns, self.angular, self.origin, self.unit = columns, angular, origin, unit
+        self.worth = worth  # of one unit of output
+        sizes = [len(angular) + int(angular.sum()), WIDTH, WIDTH, 1]
+        self.perceptron = Perceptron(sizes, np.random.default_rng(seed))
+
+    def state(self) -> dict[str, Any]:
+        names = ("columns", "angular", "origin", "unit", "worth")
+        return {name: getattr(self, name) for name in names} | {"weights": self.perceptron.weights}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        columns = saved_array("columns", state["columns"], np.int64, (None,))
+        checks.whole("columns", len(columns), 1, 1024)
+        network = cls(
+            columns,
+            saved_array("angular", state["angular"], bool, columns.shape),
+            saved_array("origin", state["origin"], float, columns.shape, (-1e308, 1e308)),
+            saved_array("unit", state["unit"], float, columns.shape, (1e-308, 1e308)),
+            checks.positive("worth", state["worth"]),
+            0,
+        )
+        weights = network.perceptron.weights
+        weights[:] = saved_array(
+            "weights", state["weights"], np.float32, weights.shape, (-1e9, 1e9)
+        )
+        return network
+
+    def suits(self, world: Simulator) -> bool:
+        """Whether `world` has the coordinates that this network was made for."""
+        same_columns = np.array_equal(self.columns, world.frame[0])
+        return same_columns and np.array_equal(self.angular, world.angular)
+
+    def inherit(self, other: "Network") -> None:
+        """Compute the same values as `other`, in this network's own scales."""
+        self.perceptron.weights[:] = other.perceptron.weights
+        matrix, bias = self.perceptron.layers[0]
+        bias += ((self.origin - other.origin) / other.unit) @ matrix[: len(self.unit)]
+        matrix[: len(self.unit)] *= (self.unit / other.unit)[:, None]
+        for weights in self.perceptron.layers[-1]:
+            weights *= other.worth / self.worth
+
+
+class NetworkValues:
+    """A network, read in one simulator's coordinates."""
+
+    def __init__(self, network: Network, world: Simulator) -> None:
+        self.network = network
+        _, origin, unit = world.frame
+        self._centre, self.spread = (network.origin - origin) / unit, network.unit / unit
+        self._angles = np.flatnonzero(world.angular)
+
+    def __call__(self, states: Floats, steps_left: int = 0) -> Floats:
+        outputs = self.network.perceptron(self.inputs(states))
+        return outputs[:, 0].astype(np.float64) * self.network.worth
+
+    def inputs(self, states: Floats) -> Singles:
+        x = ((states - self._centre) / self.spread).astype(np.float32)
+        if not len(self._angles):
+            return x
+        angles = x[:, self._angles]
+        x[:, self._angles] = 1.5 * np.cos(angles)
+        return np.concatenate([x, 1.5 * np.sin(angles)], axis=1)
+
+
+def improve(problem: Problem, previous: Network | None, effort: float, seed: int) -> Network:
+    """A network for `problem`, trained on from `previous` and no worse than it in simulation."""
+    world = problem.world
+    columns, origin, unit = world.frame
+    network = Network(
+        columns,
+        world.angular,
+        origin + unit * np.where(world.angular, 0, world.visited.mean(axis=0)),
+        unit * np.where(world.angular, 1, world.visited.std(axis=0) + 0.02),
+        0.2 * (world.reward_spread + max(problem.bonus, 0)) * min(problem.horizon, FORESIGHT),
+        seed,
+    )
+    rng = np.random.default_rng(seed)
+    values = NetworkValues(network, world)
+    shortened = replace(problem, discount=min(problem.discount, 1 - 1 / FORESIGHT))
+    rounds = effort * ROUNDS * min(1, (4 / min(world.n_actions, 32)) ** 0.5)
+    if previous is None or not previous.suits(world):
+        _train(shortened, values, math.ceil(2 * rounds), rng)
+        return network
+    network.inherit(previous)
+    _train(shortened, values, math.ceil(rounds), rng)
+    if problem.bonus > 0:
+        return network
+    starts = _jittered(world, rng.choice(world.starts, 24), values.spread / 4, rng)
+    steps = min(problem.horizon, 3 * FORESIGHT)
+    new, old = (
+        running_returns(problem, each, starts, problem.discount, steps, seed)[-1]
+        for each in (values, NetworkValues(previous, world))
+    )
+    return previous if np.mean(old - new) > 2 * np.std(old - new) / len(old) ** 0.5 else network
+
+
+def _train(problem: Problem, values: NetworkValues, rounds: int, rng: np.random.Generator) -> None:
+    """Fitted value iteration: regress on λ-returns of rollouts that are greedy in the simulator."""
+    perceptron = values.network.perceptron
+    states = _departures(problem.world, LANES, values.spread, rng)
+    recent: list[tuple[Singles, Singles]] = []
+    for done in range(rounds):
+        path, targets, states = _roll_out(problem, values, states, rng)
+        scaled = (targets[:, None] / values.network.worth).astype(np.float32)
+        recent = [(values.inputs(path), scaled), *recent[:2]]
+        x, y = (np.concatenate(part) for part in zip(*recent, strict=True))
+        rate = RATE * min(1, (done + 1) / 3, 2.05 - 2 * done / rounds)
+        for rows in rng.integers(len(x), size=(BATCHES, BATCH)):
+            activity = perceptron.forward(x[rows])
+            perceptron.descend(activity, np.clip(activity[-1] - y[rows], -1, 1), rate)
+
+
+def _roll_out(
+    problem: Problem, values: NetworkValues, states: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """The states on the way, their λ-returns, and the states to go on from."""
+    world, lanes = problem.world, np.arange(LANES)
+    path = np.empty((SPAN, *states.shape))
+    targets, traces, onward = np.empty((3, SPAN, LANES))
+    restarts = _departures(world, 2 * LANES, values.spread, rng)
+    for t in range(SPAN):
+        path[t] = states
+        offered, worth = compare_actions(problem, values, states, 0, rng)
+        wandering = rng.random(LANES) < WANDER
+        picks = np.where(wandering, rng.integers(worth.shape[1], size=LANES), worth.argmax(axis=1))
+        shocks = rng.normal(size=states.shape) if world.noisy else np.zeros(states.shape)
+        states, rewards, going = problem.step(states, offered[lanes, picks], shocks)
+        states = problem.confined(states)
+        onward[t] = values(states)
+        # Adding what a random action gave up keeps these the greedy policy's returns.
+        targets[t] = rewards + going * onward[t] + worth.max(axis=1) - worth[lanes, picks]
+        over = rng.random(LANES) > going / problem.discount - 0.02
+        traces[t] = np.where(over, 0, problem.discount * TRACE)
+        states[over] = restarts[rng.integers(len(restarts), size=over.sum())]
+    visits = path.reshape(SPAN * LANES, -1)
+    targets += problem.bonus * world.novelty(visits).reshape(SPAN, LANES)
+    for t in reversed(range(SPAN - 1)):
+        targets[t] += traces[t] * (targets[t + 1] - onward[t])
+    return visits, targets.ravel(), states
+
+
+def _departures(world: Simulator, count: int, spread: Floats, rng: np.random.Generator) -> Floats:
+    """States to roll out from: near those visited, and mixtures of the starts."""
+    states = rng.choice(world.visited, count)
+    states[: count // 5] = rng.permuted(rng.choice(world.starts, count // 5), axis=0)
+    return _jittered(world, states, spread, rng)
+
+
+def _jittered(world: Simulator, states: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
+    sizes = 0.2 * spread * (world.spacing == 0) * rng.random((len(states), 1))
+    moved: Floats = np.clip(states + sizes * rng.normal(size=states.shape), world.low, world.high)
+    return moved
