@@ -11,5 +11,6 @@ for _name, _class, _limit in (
     ("MountainCar-v0", "MountainCar", 75),
     ("ExpressWorld-v0", "ExpressWorld", 45),
     ("SysAdmin-v0", "SysAdmin", 40),
+    ("NoisyCorridor-v0", "NoisyCorridor", 40),
 ):
     gymnasium.register(f"rekwire/{_name}", f"rekwire.envs:{_class}", max_episode_steps=_limit)

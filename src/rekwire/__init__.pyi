@@ -15,6 +15,7 @@ from .core.errors import RekwireError as RekwireError
 from .core.task import Task as Task
 from .experiments import audit as audit
 from .experiments import compare as compare
+from .experiments import report as report
 from .regression import KwikRegressor as KwikRegressor
 from .regression import surrogate as surrogate
 from .running.history import History as History

@@ -146,7 +146,9 @@ class Agent(Saveable, ABC):
     def estimate(self, observation: Any, stage: int = 0) -> float:
         """The best guess of the optimal value: always a float, never a promise."""
         state, stage = self._query(observation, stage)
-        return float(self._estimate(state, stage, self._mask(observation, state, None)))
+        guess = float(self._estimate(state, stage, self._mask(observation, state, None)))
+        low, high = (-math.inf, math.inf) if self.refuted else self.objective.value_bounds(stage)
+        return min(max(guess, low), high)
 
     def support(self, observation: Any, stage: int = 0) -> float:
         """How well the data covers a state, from 0 (not at all) to 1. A guide, not a promise."""

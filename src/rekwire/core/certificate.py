@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rekwire.core.text import bounds_text
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -22,8 +24,9 @@ class Certificate:
         return self.upper - self.lower
 
     def __str__(self) -> str:
+        lower, upper = bounds_text(self.lower, self.upper)
         subject = "From the one start seen, this" if self.one_start else "This"
         return (
-            f"{subject} policy earns at least {self.lower:.4g}, and no policy earns more than "
-            f"{self.upper:.4g}, with {100 * (1 - self.delta):g}% confidence."
+            f"{subject} policy earns at least {lower}, and no policy earns more than "
+            f"{upper}, with {100 * (1 - self.delta):g}% confidence."
         )

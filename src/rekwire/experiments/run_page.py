@@ -47,7 +47,7 @@ def run_page(
     seen = run.sights.observations
     try:
         agent = _load(run.path / AGENT_FILE, callables)
-    except saving._MissingCallableError:
+    except saving.MissingCallableError:
         page = Page(run.settings.env, run.settings.agent)
         _add_learning(page, run, Findings(run.settings.agent))
         page.text(

@@ -13,21 +13,44 @@ from rekwire.core.random import Random
 from rekwire.core.saveable import State, saved_array
 from rekwire.core.transition import Transition
 from rekwire.planning.base import Planner
-from rekwire.planning.finite.guess import Guess
-from rekwire.planning.finite.outcomes import VISITS
-from rekwire.planning.finite.randomness import fit_randomness
-from rekwire.planning.finite.routes import find_route
+from rekwire.planning.finite.guess import Forecast, Guess
+from rekwire.planning.finite.routes import find_route, owed_tries
 from rekwire.planning.finite.tally import Tally
 
-K = dict(dev=1.0, hope=0.3, caution=0.0, fear=0.0, survey=1.0, margin=1.0, news=0.02, alpha=1.0)
+K = dict(
+    dev=0.3,
+    hope=1.0,
+    caution=0.0,
+    survey=3.0,
+    prize=0,
+    det=0.2,
+    rdev=1.0,
+    margin=0.1,
+    news=0.02,
+    far=1000,
+    patience=2.0,
+    every=2,
+    cost=1e-5,
+    fardev=0.0,
+    route=1,
+)
 _WORK_PER_STEP = 500  # planning that is always affordable, in outcomes visited
-_WORK_PER_PLAN = 200_000  # the fixed cost of a plan, in the same unit
+_WORK_PER_PLAN = 50_000  # the fixed cost of a plan, in the same unit
 
 
 class Frontier(Planner):
     """Tries every action within reach, then follows optimism where it could still matter."""
 
-    _state = ("_news", "_planned_at", "_work", "_span", "_enough", "_searched")
+    _state = (
+        "_news",
+        "_planned_at",
+        "_span",
+        "_enough",
+        "_searched",
+        "_episodes",
+        "_nodes",
+        "_grew_in",
+    )
 
     def attach(self, model: Any, objective: Objective, random: Random) -> None:
         if model.tally is None:
@@ -37,30 +60,41 @@ class Frontier(Planner):
         self._draw = jit.bind(random)
         self._hopeful: Guess | None = None
         self._news = self._span = 0.0
-        self._planned_at = self._work = 0
+        self._planned_at = self._episodes = self._nodes = self._grew_in = 0
         self._enough = 1  # the tries that every reachable action is owed
         self._searched = False  # in vain, since anything last changed
         self._route: list[list[int]] = []
         self._seen: Bools = np.zeros(0, bool)
-        self._cache: dict[str, tuple[tuple[int, int], Guess]] = {}
+        self._cache: tuple[tuple[int, int], Forecast, dict[bool, Guess]] | None = None
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self._route, self._searched = [], False
-        if (self.tally.steps - self._planned_at) * _WORK_PER_STEP > self._work + _WORK_PER_PLAN:
+        if len(self.tally) > self._nodes:
+            self._nodes, self._grew_in = len(self.tally), self._episodes
+        self._episodes += 1
+        credit = (self.tally.steps - self._planned_at) * _WORK_PER_STEP
+        if self._hopeful and credit > self._hopeful.work + _WORK_PER_PLAN:
             self._hopeful = None
 
     def explore(self, state: Floats, stage: int, mask: Bools) -> int:
         tally = self.tally
         node = tally.enter(state, stage, mask)
-        visits = tally.pairs.buffer[node, :, VISITS]
-        if min(visits[mask].tolist()) < self._enough:
-            self._route, self._searched = [], False
-            return self._draw.argmax(-1.0 * visits, mask)
-        if not self._searched and (action := self._next_on_route(node, stage, mask)) is not None:
+        if self._hopeful is None and tally.outcomes > tally.tried:
+            self._hopeful = self._replan()
+        if not self._searched or self._hopeful is None or True:
+            owed = owed_tries(tally.pairs.buffer, tally.stats.buffer, node, self._enough)
+            if owed[mask].any():
+                self._route, self._searched = [], False
+                return self._draw.argmax(owed, mask)
+        if (
+            self._enough
+            and not self._searched
+            and (action := self._next_on_route(node, stage, mask)) is not None
+        ):
             return action
         if self._hopeful is None:
             self._hopeful = self._replan()
-        return self._draw.argmax(self._hopeful.action_values(node, stage), mask)
+        return self._draw.argmax(self._hopeful.action_values(tally, node, stage), mask)
 
     def notice(self, step: Transition) -> None:
         tally = self.tally
@@ -72,29 +106,31 @@ class Frontier(Planner):
         node = self.tally.find(state, stage)
         if node < 0:
             return int(mask.argmax())
-        return int(
-            np.where(mask, self._guess("careful").action_values(node, stage), -np.inf).argmax()
-        )
+        values = self._guess(careful=True)[1].action_values(self.tally, node, stage)
+        return int(np.where(mask, values, -np.inf).argmax())
 
     def estimate(self, state: Floats, stage: int, mask: Bools) -> float:
-        guess, node = self._guess("neutral"), self.tally.find(state, stage)
-        if node >= 0 and self.tally.pairs.buffer[node, :, VISITS].any():
-            return float(guess.action_values(node, stage)[mask].max())
-        return 0.0
+        if not self.tally.visits(state, stage).any():
+            return 0.0
+        guess, node = self._guess(careful=False)[1], self.tally.find(state, stage)
+        return float(guess.action_values(self.tally, node, stage)[mask].max())
 
     def policy(self, tally: Tally) -> Ints:
-        guess = self._guess("careful")
-        stages = range(len(guess.unknowns) if tally.staged else 1)
-        return np.array([guess.best_actions(stage) for stage in stages])
+        forecast, guess = self._guess(careful=True)
+        rows = []
+        for stage in range(len(guess.unknowns) if tally.staged else 1):
+            unknowns = guess.unknowns[tally.stages.array + stage]
+            values = guess.stage_values(forecast.tables, stage, unknowns)
+            rows.append(np.where(tally.masks.array, values, -np.inf).argmax(axis=1))
+        return np.array(rows)
 
     def state(self) -> dict[str, Any]:
-        hopeful = self._hopeful and self._hopeful.state()
         route = np.array(self._route, np.int64).reshape(-1, 2)
-        return super().state() | {"hopeful": hopeful, "route": route}
+        return super().state() | {"hopeful": self._hopeful and vars(self._hopeful), "route": route}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        checks.whole("enough", self._enough)
+        checks.whole("enough", self._enough, 0)
         route = saved_array("route", state["route"], np.int64, (None, 2))
         saved_array("route", route[:, 1], np.int64, (None,), (0, self.tally.task.actions.count - 1))
         self._route = route.tolist()
@@ -117,44 +153,64 @@ class Frontier(Planner):
         low, high = self.tally.rewards_seen()
         return max(high, 0.0) - min(low, 0.0) or 1.0
 
-    def _guess(self, attitude: str) -> Guess:
-        tally, objective = self.tally, self.objective
-        version = tally.steps, len(tally)
-        if attitude not in self._cache or self._cache[attitude][0] != version:
-            share, novelty, variance = fit_randomness(tally.pairs.array, tally.stats.array)
-            if tally.outcomes == tally.tried:
-                share = 0.0
-            careful, scale = attitude == "careful", self._scale()
-            outlook = np.array(
-                [
-                    share,
-                    novelty * K["alpha"],
-                    variance,
-                    objective.discount,
-                    1e-8 * scale * careful,
-                    -K["caution"] * careful,
-                    0,
-                    1,
-                ]
-            )
-            worst = objective.value_limits(tally.rewards_seen())[0]
-            self._cache[attitude] = version, Guess.plan(tally, outlook, worst, 2e-8 * scale)
-        return self._cache[attitude][1]
+    def _sober(self, forecast: Forecast, careful: bool, precision: float) -> Guess:
+        scale = self._scale()
+        outlook = np.array(
+            [
+                self.objective.discount,
+                1e-8 * scale * careful,
+                -K["caution"] * careful,
+                -K["caution"] * careful,
+                math.inf,
+                1,
+            ]
+        )
+        worst = self.objective.value_limits(self.tally.rewards_seen())[0]
+        return forecast.plan(outlook, worst, precision * scale)
+
+    def _guess(self, careful: bool) -> tuple[Forecast, Guess]:
+        version = self.tally.steps, len(self.tally)
+        if self._cache is None or self._cache[0] != version:
+            self._cache = version, Forecast(self.tally, literal=True), {}
+        _, forecast, guesses = self._cache
+        if careful not in guesses:
+            guesses[careful] = self._sober(forecast, careful, 2e-8)
+        return forecast, guesses[careful]
 
     def _replan(self) -> Guess:
         tally, objective, scale = self.tally, self.objective, self._scale()
-        share, novelty, variance = fit_randomness(tally.pairs.array, tally.stats.array)
-        if objective.deterministic and not objective.refuted:
-            share = 0.0
-        outlook = np.array([share, novelty * K["alpha"], variance, objective.discount, 0, 0, 0, 1])
-        worst = objective.value_limits(tally.rewards_seen())[0]
-        neutral = Guess.plan(tally, outlook, worst, 1e-4 * scale)
-        best = neutral.values.max(axis=1)[[neutral.row(stage) for stage in range(len(worst))]]
-        tops = np.maximum(best, tally.rewards_seen()[1]) + K["margin"] * scale
-        self._enough = 1 + int(K["survey"] * math.sqrt(share * tally.steps / max(tally.tried, 1)))
-        outlook = outlook.copy()
-        outlook[4:] = 1e-5 * scale, K["dev"], K["hope"], self._enough
-        hopeful = Guess.plan(tally, outlook, tops, 1e-4 * scale)
-        self._news, self._planned_at, self._work = 0.0, tally.steps, neutral.work + hopeful.work
+        forecast = Forecast(tally, literal=objective.deterministic)
+        sober = self._sober(forecast, False, 1e-4)
+        best = sober.values.max(axis=1)[sober.row(np.arange(len(sober.unknowns)))]
+        finding = self._episodes < K["patience"] * self._grew_in + 6
+        since = self._episodes - self._grew_in
+        far = (
+            self._episodes % K["every"] == 0
+            if finding
+            else math.isqrt(since) ** 2 == since and tally.outcomes > tally.tried
+        )
+        margin = scale * (K["far"] if far else K["margin"])
+        prize = max(margin, scale * K["prize"])
+        tops = np.maximum(best, tally.rewards_seen()[1]) + prize
+        flat = tally.rewards_seen()[0] == tally.rewards_seen()[1]
+        rounds = self._episodes / max(tally.tried, 1)
+        self._enough = 1 + int(
+            min(0.3 * rounds, K["survey"] * math.sqrt(forecast.random_share * rounds))
+        )
+        if finding and forecast.shares[0] < K["det"] and self._enough == 1:
+            self._enough = 0
+        outlook = np.array(
+            [
+                objective.discount,
+                K["cost"] * margin,
+                0 if far or flat else K["dev"],
+                K["rdev"],
+                prize - margin,
+                self._enough,
+            ]
+        )
+        hopeful = forecast.plan(outlook, tops, 1e-4 * margin)
+        hopeful.work += sober.work
+        self._news, self._planned_at = 0.0, tally.steps
         self._span = max(map(abs, tally.rewards_seen()))
         return hopeful

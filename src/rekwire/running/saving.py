@@ -23,7 +23,7 @@ MAX_DOCUMENT_BYTES = 64 * 2**20
 _DOCUMENT = "rekwire.json"
 _DTYPES = {np.dtype(code).name for code in "?bhiqBHIQefd"}
 # A file names classes only; these are the places to look, in order.
-_HOMES = ("agents", "models", "planning", "learners", "features")
+_HOMES = ("agents", "models", "planning", "learners", "features", "envs")
 _ELSEWHERE = ("Task", "KwikRegressor")
 _SPACES = {
     "Discrete": ("n", "start"),
@@ -35,7 +35,7 @@ _SPACES = {
 }
 
 
-class _MissingCallableError(BadValueError):
+class MissingCallableError(BadValueError):
     """The file is sound, but `load` was not given a function that it needs."""
 
 
@@ -97,7 +97,7 @@ def _reading(
     try:
         with zipfile.ZipFile(path) as archive:
             yield _open_document(archive), _Decoder(archive, callables)
-    except _MissingCallableError:
+    except MissingCallableError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise BadValueError(f"Cannot open {path}: {error.strerror}.") from None
@@ -204,7 +204,7 @@ class _Decoder:
                 return cls(**{key: self.decode(value) for key, value in settings.items()})
             case {"callable": str(keyword)}:
                 if keyword not in self.callables:
-                    raise _MissingCallableError(
+                    raise MissingCallableError(
                         f"Your own {keyword} is not saved in the file; pass it again: "
                         f"load(path, {keyword}=...)."
                     )

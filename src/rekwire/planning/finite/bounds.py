@@ -82,7 +82,7 @@ def best_case(
                 stop, bound = start + pairs[node, action, SIZE], surprise
                 if visits > 0:
                     for row in range(start, stop):
-                        later = 0.0 if targets[row] == END else following[targets[row]]
+                        later = 0.0 if targets[row] <= END else following[targets[row]]
                         worth[row] = min(cap, rewards[row] + discount * later)
                     radius = sets[node, action, RADIUS]
                     bound = ball_maximum(counts[start:stop], worth[start:stop], radius)

@@ -10,12 +10,12 @@ from rekwire.core.arrays import Floats, Ints
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import RekwireError
 from rekwire.planning.finite.bounds import best_case, confidence_sets
-from rekwire.planning.finite.confidence import ball_maximum, ball_radius, mean_floor, unseen_mass
 from rekwire.planning.finite.outcomes import COUNT, MEAN
+from rekwire.planning.finite.starts import over_starts
 from rekwire.planning.finite.tally import Tally
 
-# Shares of δ: all pairs, each of four bounds on the starts, and all trials of frozen policies.
-_PAIRS, _STARTS, TRIALS = 0.8, 0.025, 0.1
+# Shares of δ: all pairs, and all trials of frozen policies. The starts take the rest.
+_PAIRS, TRIALS = 0.8, 0.1
 _SMALL_SPACE = 10_000  # states; up to here δ is split evenly, and beyond by order of discovery
 
 
@@ -66,33 +66,11 @@ class Certifier:
             raise RekwireError(
                 "A certificate needs Markov observations, but one state has shown two masks."
             )
-        delta, (floor, ceiling) = self.objective.delta, self.objective.value_bounds(0)
-        nodes = np.flatnonzero(self.tally.starts.array)
-        if not len(nodes):
-            return Certificate(floor, ceiling, delta)
+        tally = self.tally
+        nodes = np.flatnonzero(tally.starts.array)
         earned, best = self._induct(-1, policy)[0][0, nodes], self.upper[0, nodes]
-        if self.objective.deterministic and len(nodes) == 1:
-            return Certificate(float(earned[0]), float(best[0]), delta, one_start=True)
-        counts = self.tally.starts.array[nodes].astype(float)
-        level = -math.log(_STARTS * delta)
-        radius = ball_radius(counts, level)
-        unseen = unseen_mass(len(nodes), float(self.tally.quiet_starts), level)
-
-        def at_most(values: Floats, cap: float) -> float:
-            bound = ball_maximum(counts, values, radius)
-            return bound + unseen * (cap - bound)
-
-        def at_least(values: Floats, least: float) -> float:
-            """Tighter with many starts, but only for `values` that lie under a fixed function."""
-            mean = float(np.average(values, weights=counts))
-            return mean_floor(
-                counts.sum(), mean, float(counts @ (values - mean) ** 2), least, level
-            )
-
-        upper = min(at_most(best, ceiling), -at_least(-best, -ceiling))
-        optimum_less_regret = at_least(earned, floor) - at_most(best - earned, ceiling - floor)
-        lower = max(-at_most(-earned, -floor), optimum_less_regret, tested)
-        return Certificate(min(lower, upper), upper, delta)
+        counts = tally.starts.array[nodes].astype(float)
+        return over_starts(self.objective, counts, tally.quiet_starts, earned, best, tested)
 
     @cached_property
     def _sets(self) -> tuple[Floats, Floats]:

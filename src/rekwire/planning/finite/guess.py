@@ -1,32 +1,44 @@
 """A table of likely values, and the actions that it prefers."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from rekwire.core import checks
-from rekwire.core.arrays import Floats, Ints
+from rekwire.core.arrays import Floats
 from rekwire.core.saveable import State, saved_array
 from rekwire.planning.finite import guessing
+from rekwire.planning.finite.forecast import KINDS
+from rekwire.planning.finite.randomness import fit_randomness
 from rekwire.planning.finite.tally import Tally
 
 _MAX_CELLS = 2**24  # past this, only every so many stages keep their values
 
 
-class Guess:
-    """Values by steps left and node, under one `outlook` (see guessing.py)."""
+class Forecast:
+    """What a tally, as it is now, makes likely."""
 
-    def __init__(
-        self, tally: Tally, outlook: Floats, unknowns: Floats, values: Floats, stride: int
-    ) -> None:
-        self.tally, self.outlook, self.unknowns = tally, outlook, unknowns
-        self.values, self.stride = values, stride
-        self.work = 0  # outcomes visited in planning
+    def __init__(self, tally: Tally, literal: bool) -> None:
+        """`literal` takes actions for deterministic if none has yet shown otherwise."""
+        self.tally = tally
+        self.shares, self.reward_variance, varying = fit_randomness(*tally.arrays())
+        self.random_share = max(1 - self.shares[0], varying)
+        if literal and tally.outcomes == tally.tried:
+            self.shares, self.random_share = np.eye(len(KINDS))[0], varying
 
-    @classmethod
-    def plan(cls, tally: Tally, outlook: Floats, unknowns: Floats, tolerance: float) -> Self:
-        """Plan on the tally as it is. `unknowns` is the worth of an untried action, by stage."""
+    @cached_property
+    def tables(self) -> tuple[Floats, Floats]:
+        """(moves, sums), as forecast.py describes them."""
+        return guessing.forecast_nodes(
+            *self.tally.arrays(), 0, len(self.tally), self.shares, self.reward_variance
+        )
+
+    def plan(self, outlook: Floats, unknowns: Floats, tolerance: float) -> "Guess":
+        """Values under `outlook`. `unknowns` is the worth of an untried action, by stage."""
+        tally = self.tally
         horizon, stride = tally.objective.horizon, 0
         if tally.staged and horizon:
             sweeps, stride = horizon, math.ceil(horizon * (len(tally) + 1) / _MAX_CELLS)
@@ -34,17 +46,46 @@ class Guess:
             sweeps = 1 if horizon else math.ceil(20 / (1 - tally.objective.discount))
         values = np.zeros((1 + (math.ceil(sweeps / stride) if stride else 0), len(tally)))
         done = guessing.induct(
-            *tally.arrays(), tally.masks.array, tally.stages.array, tally.sweep_order(),
+            *self.tables, tally.masks.array, tally.stages.array, tally.sweep_order(),
             unknowns, outlook, sweeps, stride, tolerance, values,
         )  # fmt: skip
-        rows = 1 + (math.ceil(done / stride) if stride else 0)
-        guess = cls(tally, outlook, unknowns, values[:rows], stride)
-        guess.work = done * (tally.outcomes + tally.masks.array.size)
-        return guess
+        values = values[: 1 + (math.ceil(done / stride) if stride else 0)]
+        work = (done + 20) * (tally.outcomes + tally.masks.array.size)
+        return Guess(self.shares, self.reward_variance, outlook, unknowns, values, stride, work)
 
-    def state(self) -> dict[str, Any]:
-        """What `restored` needs."""
-        return {name: getattr(self, name) for name in ("outlook", "unknowns", "values", "stride")}
+
+@dataclass
+class Guess:
+    """Values by steps left and node, with what it takes to turn them into action values."""
+
+    shares: Floats
+    reward_variance: float
+    outlook: Floats
+    unknowns: Floats
+    values: Floats
+    stride: int
+    work: int  # what planning cost, in outcomes visited
+
+    def row(self, stage: Any) -> Any:
+        """The row that holds the values at `stage`, an int or an array."""
+        if not self.stride:
+            return 0 * stage
+        rows, last = -((stage - len(self.unknowns)) // self.stride), len(self.values) - 1
+        return min(rows, last) if isinstance(stage, int) else np.minimum(rows, last)
+
+    def action_values(self, tally: Tally, node: int, stage: int) -> Floats:
+        """The worth of each action, from the node's latest counts and the planned values."""
+        tables = guessing.forecast_nodes(
+            tally.pairs.buffer, tally.targets.buffer, tally.stats.buffer, node, 1,
+            self.shares, self.reward_variance,
+        )  # fmt: skip
+        unknown = self.unknowns[stage if len(self.unknowns) > 1 else 0 :]
+        return self.stage_values(tables, stage, unknown)[0]  # type: ignore[no-any-return]
+
+    def stage_values(self, tables: tuple[Floats, Floats], stage: int, unknowns: Floats) -> Floats:
+        """Action values for each node of `tables`; `unknowns` is by node."""
+        following = self.values[self.row(stage + 1)]
+        return guessing.stage_values(*tables, following, unknowns, self.outlook)
 
     @classmethod
     def restored(cls, tally: Tally, state: State) -> Self:
@@ -52,34 +93,11 @@ class Guess:
         values = saved_array("values", state["values"], float, (None, None))
         checks.whole("the rows of values", len(values))
         return cls(
-            tally,
+            saved_array("shares", state["shares"], float, (len(KINDS),), (0, 1)),
+            checks.non_negative("reward_variance", state["reward_variance"]),
             saved_array("outlook", state["outlook"], float, (guessing.ENOUGH + 1,)),
             saved_array("unknowns", state["unknowns"], float, (tally.objective.horizon or 1,)),
             values,
             checks.whole("stride", state["stride"], 0),
-        )
-
-    def row(self, stage: int) -> int:
-        """The row that holds the values at `stage`."""
-        if not self.stride:
-            return 0
-        return min(-((stage - len(self.unknowns)) // self.stride), len(self.values) - 1)
-
-    def action_values(self, node: int, stage: int) -> Floats:
-        """The worth of each action, from the node's latest counts and the planned values."""
-        tally = self.tally
-        unknown = self.unknowns[stage if len(self.unknowns) > 1 else 0]
-        following = self.values[self.row(stage + 1)]
-        return guessing.node_values(
-            tally.pairs.buffer, tally.targets.buffer, tally.stats.buffer, node, following,
-            unknown, self.outlook,
-        )  # fmt: skip
-
-    def best_actions(self, stage: int) -> Ints:
-        """The best action of every node. Nodes that have a stage of their own take `stage` 0."""
-        tally = self.tally
-        unknowns = self.unknowns[tally.stages.array + stage]
-        following = self.values[self.row(stage + 1)]
-        return guessing.best_actions(
-            *tally.arrays(), tally.masks.array, following, unknowns, self.outlook
+            checks.whole("work", state["work"], 0),
         )

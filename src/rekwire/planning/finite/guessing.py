@@ -1,140 +1,138 @@
-"""Backward induction on what a tally makes likely, with optimism or caution to taste."""
+"""Backward induction on a forecast, with optimism or caution to taste."""
 
 import math
 
 import numpy as np
 
 from rekwire.core.arrays import Bools, Floats, Ints
-from rekwire.core.jit import kernel, portable
-from rekwire.core.random import first_argmax
-from rekwire.planning.finite.outcomes import COUNT, END, MEAN, SIZE, SPREAD, START, VISITS
-from rekwire.planning.finite.randomness import repeat_chance
+from rekwire.core.jit import kernel
+from rekwire.planning.finite.forecast import (
+    BORROWED,
+    EVIDENCE,
+    FIRST,
+    FRESH,
+    LAST,
+    MOVE_COLUMNS,
+    NOISE,
+    OWN,
+    PAY,
+    POOLED,
+    REWARD,
+    SUM_COLUMNS,
+    TARGET,
+    TIMES,
+    UNSETTLED,
+    forecast,
+)
+from rekwire.planning.finite.outcomes import SIZE
 
 # The entries of an `outlook` array.
-SHARE, NOVELTY, REWARD_VARIANCE, DISCOUNT, STEP_COST, DEVIATIONS, HOPE, ENOUGH = range(8)
-
-
-@portable
-def surprise_chance(visits: int, kinds: int, outlook: Floats) -> float:
-    """The chance that a tried pair's next outcome is a new one."""
-    novelty, random = outlook[NOVELTY], 1.0
-    if kinds == 1:
-        random = outlook[SHARE] * repeat_chance(float(visits), novelty)
-        random /= random + 1 - outlook[SHARE]
-    return random * novelty / (visits + novelty)
+DISCOUNT, STEP_COST, DEVIATIONS, REWARD_DEVIATIONS, HOPE, ENOUGH = range(6)
 
 
 @kernel(checked=False)
 def action_values(
-    pairs: Ints, targets: Ints, stats: Floats, node: int, chances: Floats, following: Floats,
-    unknown: float, outlook: Floats, q: Floats, squares: Floats,
+    moves: Floats, sums: Floats, node: int, following: Floats, unknown: float, outlook: Floats,
+    q: Floats,
 ) -> None:  # fmt: skip
-    """Fill `q` for one node, given next step's values. What was never tried is worth `unknown`.
+    """Fill `q` for one node, given the next step's values.
 
-    A new outcome of a tried action is expected to be like those of the node's other actions,
-    moved by HOPE towards `unknown`. DEVIATIONS standard errors are added.
+    An untried action is worth `unknown`, and so is one that has shown no randomness in fewer
+    than ENOUGH tries. A fresh outcome is like the node's usual ones, moved by HOPE towards
+    `unknown`. DEVIATIONS standard errors are added.
     """
-    weights = typical = typical_square = 0.0
+    weight = pooled = pooled_worth = pooled_square = 0.0
+    for row in range(int(sums[node, 0, FIRST]), int(sums[node, -1, LAST])):
+        later = _later(moves[row, TARGET], following, unknown) * outlook[DISCOUNT]
+        worth, share = moves[row, REWARD] + later, moves[row, POOLED]
+        weight, pooled = weight + share, pooled + share * later
+        pooled_worth, pooled_square = pooled_worth + share * worth, pooled_square + share * worth**2
     for action in range(len(q)):
-        start, visits = pairs[node, action, START], pairs[node, action, VISITS]
-        if visits == 0:
-            continue
-        total, square = 0.0, outlook[REWARD_VARIANCE]
-        for row in range(start, start + pairs[node, action, SIZE]):
-            worth, target = stats[row, MEAN], targets[row]
-            if target != END:
-                later = following[target] if target < len(following) else unknown
-                worth += outlook[DISCOUNT] * later
-            total += stats[row, COUNT] * worth
-            square += stats[row, COUNT] * worth * worth + stats[row, SPREAD]
-        q[action], squares[action] = total / visits, square / visits
-        weight = 1 - chances[action]
-        weights += weight
-        typical += weight * q[action]
-        typical_square += weight * squares[action]
-    for action in range(len(q)):
-        visits, chance = pairs[node, action, VISITS], chances[action]
-        if visits < outlook[ENOUGH]:
+        first, last = int(sums[node, action, FIRST]), int(sums[node, action, LAST])
+        tries = moves[first, TIMES] if first < last else 0.0
+        if weight == 0 or (tries < outlook[ENOUGH] and not sums[node, action, UNSETTLED]):
             q[action] = unknown
             continue
-        mean = q[action] + chance * (typical / weights - q[action])
-        square = squares[action] + chance * (typical_square / weights - squares[action])
-        error = math.sqrt(max(square - mean * mean, 0.0) * (1 - chance) / visits)
-        hope = chance * outlook[HOPE] * (unknown - typical / weights)
-        q[action] = mean + outlook[DEVIATIONS] * error + hope
-        if outlook[HOPE] > 0:
-            q[action] = min(q[action], unknown)
-        q[action] -= outlook[STEP_COST]
+        fresh = sums[node, action, FRESH]
+        usual = sums[node, action, BORROWED] + fresh / weight
+        value = sums[node, action, PAY] + usual * (pooled if tries else pooled_worth)
+        mean, square = usual * pooled_worth, usual * pooled_square
+        for row in range(first, last):
+            later = _later(moves[row, TARGET], following, unknown) * outlook[DISCOUNT]
+            worth, share = moves[row, REWARD] + later, moves[row, OWN]
+            value += share * later
+            mean, square = mean + share * worth, square + share * worth**2
+        variance = max(square - mean**2, 0.0) * outlook[DEVIATIONS] ** 2
+        variance += sums[node, action, NOISE] * outlook[REWARD_DEVIATIONS] ** 2
+        error = math.sqrt(variance / sums[node, action, EVIDENCE])
+        value += math.copysign(error, outlook[REWARD_DEVIATIONS])
+        hope = unknown - outlook[HOPE] - pooled_worth / weight
+        q[action] = value + fresh * max(hope, 0.0) - outlook[STEP_COST]
+
+
+@kernel(checked=False)
+def _later(target: float, following: Floats, unknown: float) -> float:
+    if target < 0:
+        return 0.0
+    return following[int(target)] if target < len(following) else unknown
 
 
 @kernel
-def node_values(
-    pairs: Ints, targets: Ints, stats: Floats, node: int, following: Floats, unknown: float,
-    outlook: Floats,
-) -> Floats:  # fmt: skip
-    """`action_values` for one node, from its counts as they are now."""
-    actions = pairs.shape[1]
-    chances, q = np.zeros(actions), np.empty(actions)
-    _fill_chances(pairs, node, outlook, chances)
-    squares = np.empty(actions)
-    action_values(pairs, targets, stats, node, chances, following, unknown, outlook, q, squares)
+def forecast_nodes(
+    pairs: Ints, targets: Ints, stats: Floats, first: int, count: int, shares: Floats,
+    reward_variance: float,
+) -> tuple[Floats, Floats]:  # fmt: skip
+    """(moves, sums) for `count` nodes from `first` on."""
+    rows = 0
+    for node in range(first, first + count):
+        for action in range(pairs.shape[1]):
+            rows += pairs[node, action, SIZE]
+    moves, sums = np.empty((rows, MOVE_COLUMNS)), np.empty((count, pairs.shape[1], SUM_COLUMNS))
+    offset = np.int64(0)
+    for node in range(count):
+        forecast(
+            pairs, targets, stats, first + node, shares, reward_variance, moves, sums[node], offset
+        )
+        offset = np.int64(sums[node, -1, LAST])
+    return moves, sums
+
+
+@kernel
+def stage_values(
+    moves: Floats, sums: Floats, following: Floats, unknowns: Floats, outlook: Floats
+) -> Floats:
+    """`action_values` for every node of a forecast. `unknowns` is by node."""
+    q = np.empty(sums.shape[:2])
+    for node in range(len(sums)):
+        action_values(moves, sums, node, following, unknowns[node], outlook, q[node])
     return q
 
 
 @kernel
-def best_actions(
-    pairs: Ints, targets: Ints, stats: Floats, masks: Bools, following: Floats, unknowns: Floats,
-    outlook: Floats,
-) -> Ints:  # fmt: skip
-    """The first best allowed action of each node. `unknowns` is by node."""
-    choices = np.empty(len(pairs), np.int64)
-    for node in range(len(pairs)):
-        q = node_values(pairs, targets, stats, node, following, unknowns[node], outlook)
-        choices[node] = first_argmax(q, masks[node])
-    return choices
-
-
-@portable
-def _fill_chances(pairs: Ints, node: int, outlook: Floats, chances: Floats) -> None:
-    for action in range(len(chances)):
-        visits = pairs[node, action, VISITS]
-        if visits > 0:
-            chances[action] = surprise_chance(visits, pairs[node, action, SIZE], outlook)
-
-
-@kernel
 def induct(
-    pairs: Ints, targets: Ints, stats: Floats, masks: Bools, stages: Ints, order: Ints,
-    unknowns: Floats, outlook: Floats, sweeps: int, stride: int, tolerance: float, values: Floats,
+    moves: Floats, sums: Floats, masks: Bools, stages: Ints, order: Ints, unknowns: Floats,
+    outlook: Floats, sweeps: int, stride: int, tolerance: float, values: Floats,
 ) -> int:  # fmt: skip
     """Fill row k of `values` with the values k·`stride` steps from the end; give the sweeps done.
 
     With `stride` 0 there is one row, updated in place. Sweeps stop once they change nothing.
     `unknowns` is by stage.
     """
-    nodes, actions = pairs.shape[:2]
-    chances, q, squares = np.zeros((nodes, actions)), np.empty(actions), np.empty(actions)
-    for node in range(nodes):
-        _fill_chances(pairs, node, outlook, chances[node])
-    following = values[0].copy() if stride else values[0]
+    nodes, actions = sums.shape[:2]
+    q, following = np.empty(actions), np.zeros(nodes)
     current = np.zeros(nodes) if stride else following
     for sweep in range(1, sweeps + 1):
-        change = 0.0
+        change, row = 0.0, (sweep + stride - 1) // stride if stride else 0
         for node in order:
             unknown = unknowns[sweeps - sweep if stride else stages[node]]
-            action_values(
-                pairs, targets, stats, node, chances[node], following, unknown, outlook, q, squares
-            )
+            action_values(moves, sums, node, following, unknown, outlook, q)
             best = -math.inf
             for action in range(actions):
                 if masks[node, action]:
                     best = max(best, q[action])
             change = max(change, abs(best - following[node]))
-            current[node] = best
+            current[node] = values[row, node] = best
         following, current = current, following
-        if stride:
-            for node in range(nodes):
-                values[(sweep + stride - 1) // stride, node] = following[node]
         if change <= tolerance:
             return sweep
     return sweeps

@@ -1,7 +1,8 @@
 """The layout of a tally's arrays, and the kernel that fills them.
 
 `pairs[state, action]` is (START, SIZE, VISITS): that pair's outcomes are rows START to
-START + SIZE of `targets` and `stats`. A target is the next state's index, or END. A row of
+START + SIZE of `targets` and `stats`. A target is the next state's index; at or below END it is an
+ending, told apart from others by a hash of its observation. A row of
 `stats` is (COUNT, MEAN, SPREAD): how often, the mean reward, and its sum of squared deviations.
 """
 

@@ -1,66 +1,55 @@
 """How random a problem is, fitted over all its pairs at once."""
 
-import math
-
 import numpy as np
 
 from rekwire.core.arrays import Floats, Ints
 from rekwire.core.jit import kernel
-from rekwire.planning.finite.outcomes import COUNT, SIZE, SPREAD, START, VISITS
+from rekwire.planning.finite.forecast import (
+    EVIDENCE,
+    FIRST,
+    KINDS,
+    LAST,
+    MOVE_COLUMNS,
+    NOISE,
+    SUM_COLUMNS,
+    gather,
+    pair_fits,
+    pool_weight,
+)
 
-_SAMPLE = 1000  # pairs are enough to fit two numbers
+_SAMPLE = 1500  # pairs are enough to fit a dozen shares
+_PRIOR_PAIRS = 2.0
 
 
-@kernel
-def repeat_chance(visits: float, novelty: float) -> float:
-    """The chance that a random pair shows one outcome only, in so many visits."""
-    return math.exp(math.lgamma(novelty + 1) + math.lgamma(visits) - math.lgamma(novelty + visits))
-
-
-@kernel
-def fit_randomness(pairs: Ints, stats: Floats) -> tuple[float, float, float]:
-    """(share of pairs that are random, their novelty α, the variance of rewards).
-
-    A pair is deterministic, or else its next visit brings a new outcome with probability
-    α/(visits + α): a Chinese restaurant process. The fit is the posterior mean on a grid.
-    """
-    flat = pairs.reshape(-1, 3)
-    retried = np.empty(len(flat), np.int64)
-    count, spread, freedom = 0, 0.0, 0.0
-    for pair in range(len(flat)):
-        if flat[pair, VISITS] > 1:
-            retried[count] = pair
-            count += 1
-            for row in range(flat[pair, START], flat[pair, START] + flat[pair, SIZE]):
-                spread, freedom = spread + stats[row, SPREAD], freedom + stats[row, COUNT] - 1
-    fits, best = np.zeros((17, 12)), -math.inf
-    for i in range(17):
-        log_novelty = 0.5 * i - 3.0
-        novelty = math.exp(log_novelty)
-        for j in range(12):
-            share = _share(j)
-            fits[i, j] = math.log(share * (1 - share)) - 0.5 * log_novelty**2
-        for index in range(0, count, 1 + count // _SAMPLE):
-            visits, kinds = float(flat[retried[index], VISITS]), flat[retried[index], SIZE]
-            if kinds > 1:
-                fit = kinds * log_novelty + math.lgamma(novelty) - math.lgamma(novelty + visits)
-                for j in range(12):
-                    fits[i, j] += fit + math.log(_share(j))
-            else:
-                same = repeat_chance(visits, novelty)
-                for j in range(12):
-                    fits[i, j] += math.log1p(_share(j) * (same - 1))
-        for j in range(12):
-            best = max(best, fits[i, j])
-    total = shares = logs = 0.0
-    for i in range(17):
-        for j in range(12):
-            weight = math.exp(fits[i, j] - best)
-            total += weight
-            shares, logs = shares + weight * _share(j), logs + weight * (0.5 * i - 3.0)
-    return shares / total, math.exp(logs / total), spread / max(freedom, 1.0)
+def fit_randomness(pairs: Ints, targets: Ints, stats: Floats) -> tuple[Floats, float, float]:
+    """(each kind's share of the pairs, the variance of rewards, the share with varying rewards)."""
+    prior = KINDS[:, 2].copy()
+    stride = 1 + pairs.shape[0] * pairs.shape[1] // _SAMPLE
+    fits = np.empty(((len(pairs) // stride + 1) * pairs.shape[1], len(KINDS)))
+    scratch = np.empty((len(targets), MOVE_COLUMNS)), np.empty((pairs.shape[1], SUM_COLUMNS))
+    count, varying, variance = _likelihoods(pairs, targets, stats, stride, fits, *scratch)
+    fits, shares = fits[:count], prior
+    for _ in range(15):  # expectation-maximisation
+        explained = shares * ((1 / (fits @ shares)) @ fits)
+        shares = (explained + _PRIOR_PAIRS * prior) / (count + _PRIOR_PAIRS)
+    return shares, variance / max(count, 1), varying / (count + 1)
 
 
 @kernel
-def _share(step: int) -> float:
-    return 1 / (1 + math.exp(7.0 - step))
+def _likelihoods(
+    pairs: Ints, targets: Ints, stats: Floats, stride: int, fits: Floats, moves: Floats,
+    sums: Floats,
+) -> tuple[int, int, float]:  # fmt: skip
+    count, varying, variance, even = 0, 0, 0.0, np.ones(len(KINDS))
+    for node in range(0, len(pairs), stride):
+        fresh = gather(pairs, targets, stats, node, moves, sums, 0)
+        total = pool_weight(moves[: int(sums[-1, LAST])])
+        for action in range(len(sums)):
+            own = moves[int(sums[action, FIRST]) : int(sums[action, LAST])]
+            if sums[action, EVIDENCE] > 1:
+                pair_fits(own, total - pool_weight(own), fresh, even, fits[count])
+                count += 1
+                if sums[action, NOISE] > 0:
+                    varying += 1
+                    variance += sums[action, NOISE] / (sums[action, EVIDENCE] - len(own))
+    return count, varying, variance

@@ -1,6 +1,7 @@
 """Everything that has happened in a problem with integer observations, as counts."""
 
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -102,9 +103,12 @@ class Tally(Saveable):
         if objective.deterministic:
             self._require_repeat(step, ended)
         node = self.enter(step.state, step.stage, step.mask)
-        target = END if ended else self.enter(step.next_state, step.stage + 1, step.next_mask)
+        if ended:
+            target = END - zlib.crc32(step.next_state.tobytes())
+        else:
+            target = self.enter(step.next_state, step.stage + 1, step.next_mask)
         pairs, targets, stats = self.pairs.buffer, self.targets, self.stats
-        room = 2 * len(self) + 2
+        room = 2 * int(pairs[node, action, SIZE]) + 1
         if targets.count + room > len(targets.buffer):
             targets.reserve(room)
             stats.reserve(room)
@@ -158,8 +162,9 @@ class Tally(Saveable):
             return
         row = self.pairs.buffer[node, step.action, START]
         target = self.targets.buffer[row]
-        same_place = target == END if ended else target != END
-        same_place &= ended or target == self.find(step.next_state, step.stage + 1)
+        same_place = (
+            target <= END if ended else END < target == self.find(step.next_state, step.stage + 1)
+        )
         same_reward = math.isclose(step.reward, self.stats.buffer[row, MEAN], rel_tol=1e-9)
         # Once the declaration has been refuted, learning goes on without it.
         if not (same_place and same_reward) and not self.objective.refuted:
@@ -180,9 +185,9 @@ class Tally(Saveable):
     def restore(self, state: State) -> None:
         super().restore(state)
         count, actions = len(self), self.task.actions.count
-        targets = saved_array("targets", state["targets"], np.int64, (None,), (END, count - 1))
+        targets = saved_array("targets", state["targets"], np.int64, (None,), (-(2**33), count - 1))
         stats = saved_array("stats", state["stats"], float, (len(targets), 3))
-        sizes = saved_array("sizes", state["sizes"], np.int64, (count, actions), (0, count + 1))
+        sizes = saved_array("sizes", state["sizes"], np.int64, (count, actions), (0, len(targets)))
         last_stage = 0 if self.objective.stationary else (self.objective.horizon or 1) - 1
         saved_array("stages", self.stages.array, np.int64, (count,), (0, last_stage))
         saved_array("starts", self.starts.array, np.int64, (count,), (0, 2**53))

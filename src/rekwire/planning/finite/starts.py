@@ -1,0 +1,47 @@
+"""From bounds in each start state to bounds for an episode."""
+
+import math
+
+import numpy as np
+
+from rekwire.core.arrays import Floats
+from rekwire.core.certificate import Certificate
+from rekwire.core.objective import Objective
+from rekwire.planning.finite.confidence import ball_maximum, ball_radius, mean_floor, unseen_mass
+
+_SHARE = 0.025  # of δ, for each of four bounds
+
+
+def over_starts(
+    objective: Objective,
+    counts: Floats,
+    quiet: int,
+    earned: Floats,
+    best: Floats,
+    tested: float = -math.inf,
+) -> Certificate:
+    """A certificate from each seen start's count, and bounds there; it spends a tenth of δ.
+
+    `quiet` counts the episodes since one began in a new place. `tested` is another lower bound.
+    """
+    delta, (floor, ceiling) = objective.delta, objective.value_bounds(0)
+    if not len(counts):
+        return Certificate(floor, ceiling, delta)
+    if objective.deterministic and len(counts) == 1:
+        return Certificate(float(earned[0]), float(best[0]), delta, one_start=True)
+    level = -math.log(_SHARE * delta)
+    radius, unseen = ball_radius(counts, level), unseen_mass(len(counts), float(quiet), level)
+
+    def at_most(values: Floats, cap: float) -> float:
+        bound = ball_maximum(counts, values, radius)
+        return bound + unseen * (cap - bound)
+
+    def at_least(values: Floats, least: float) -> float:
+        """Tighter with many starts, but it bounds only a fixed function that `values` lie under."""
+        mean = float(np.average(values, weights=counts))
+        return mean_floor(counts.sum(), mean, float(counts @ (values - mean) ** 2), least, level)
+
+    upper = min(at_most(best, ceiling), -at_least(-best, -ceiling))
+    optimum_less_regret = at_least(earned, floor) - at_most(best - earned, ceiling - floor)
+    lower = max(-at_most(-earned, -floor), optimum_less_regret, tested)
+    return Certificate(min(lower, upper) + 0.0, upper + 0.0, delta)
