@@ -8,7 +8,7 @@ import numpy as np
 from rekwire.core.arrays import Floats
 from rekwire.core.errors import unknown_name
 from rekwire.learners.contests import Survivors
-from rekwire.learners.law_scores import SHARES, WITNESS, eccentricities, radius, score_outcome
+from rekwire.learners.law_scores import SHARES, WITNESS, eccentricities, score_outcome
 
 _CACHE_BYTES = 2**22
 
@@ -85,19 +85,31 @@ class LawContest(Survivors):
             tests[first] = (laws[first] > laws[second]) / 2
             tests[second] = 0.5 - tests[first]
             return _Verdict(None, _gains(laws, tests, self.distance))
-        centre = (laws[first] + laws[second]) / 2
-        if radius(laws, centre) > reach:
+        return self._solve(laws, [first, second])
+
+    def _solve(self, laws: Floats, chosen: list[int]) -> _Verdict:
+        """Solve the LP for a growing few of the laws, until its centre or its witness will do."""
+        reach, tests = self.distance + self.slack + 1e-9, np.zeros_like(laws)
+        centre = laws[chosen].mean(axis=0)
+        while (distances := _distances(laws, centre)).max() > reach:
+            if distances[chosen].max() > reach:
+                return _Verdict(None, _gains(laws, tests, self.distance))
             from rekwire.learners.chebyshev import chebyshev_centre  # loads HiGHS
 
-            centre, tests = chebyshev_centre(laws)
-            if radius(laws, centre) > reach + 1e-9:
-                return _Verdict(None, _gains(laws, tests, self.distance))
-        return _Verdict(centre, nothing)
+            worst = np.argsort(-distances, kind="stable")[: len(chosen) // 2 + 3]
+            chosen = sorted({*chosen, *worst.tolist()})
+            centre, tests[chosen] = chebyshev_centre(laws[chosen])
+        return _Verdict(centre, np.zeros_like(laws))
+
+
+def _distances(laws: Floats, origin: Floats) -> Floats:
+    distances: Floats = np.abs(laws - origin).sum(axis=1) / 2
+    return distances
 
 
 def _farthest(laws: Floats, origin: Floats) -> tuple[int, float]:
     """The law that is farthest from `origin` in total variation, and how far."""
-    distances = np.abs(laws - origin).sum(axis=1) / 2
+    distances = _distances(laws, origin)
     return int(distances.argmax()), float(distances.max())
 
 
