@@ -11,6 +11,7 @@ from rekwire.cli.audit import audit
 from rekwire.cli.common import printable
 from rekwire.cli.compare import compare
 from rekwire.cli.evaluate import evaluate
+from rekwire.cli.regress import regress
 from rekwire.cli.report import report
 from rekwire.cli.train import train
 from rekwire.core.errors import RekwireError
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (train, evaluate, report, compare, audit):
+for _command in (train, evaluate, report, compare, regress, audit):
     app.command(no_args_is_help=True)(_command)
 
 

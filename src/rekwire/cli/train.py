@@ -7,7 +7,7 @@ import typer
 
 from rekwire.cli import agent_options as flags
 from rekwire.cli.common import EnvArgs, Json, Out, emit, parse_pairs
-from rekwire.core.errors import BadValueError
+from rekwire.core.errors import BadValueError, RekwireError
 
 if TYPE_CHECKING:
     from rekwire.running.session import Session
@@ -83,8 +83,8 @@ def train(
             raise BadValueError("Name an environment, such as: rekwire train FrozenLake8x8-v1")
         with session:
             _train(session, eval_episodes, as_json)
-    except BadValueError as error:
-        raise BadValueError(summary.as_flags(str(error))) from error
+    except RekwireError as error:
+        raise RekwireError(summary.as_flags(str(error))) from error
 
 
 def _train(session: "Session", eval_episodes: int | None, as_json: bool) -> None:
@@ -101,11 +101,7 @@ def _train(session: "Session", eval_episodes: int | None, as_json: bool) -> None
     try:
         session.train(eval_episodes)
     except KeyboardInterrupt:
-        kept = (
-            f"Continue with: rekwire train --out {folder} --resume"
-            if folder
-            else "With --out, a run is kept."
-        )
+        kept = f"Continue with: {run.resume_command}" if folder else "With --out, a run is kept."
         typer.echo(f"Stopped. {kept}", err=True)
         raise typer.Exit(130) from None
     findings = session.findings()

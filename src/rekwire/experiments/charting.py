@@ -65,7 +65,7 @@ def chart(
     columns, last_stage = agent.task.observations, (agent.objective.horizon or 1) - 1
     stage = checks.whole("stage", stage, 0, last_stage)
     if seen is None or not seen.size:
-        middle = np.nan_to_num(columns.low / 2 + columns.high / 2, posinf=0, neginf=0)
+        middle = np.nan_to_num([columns.low, columns.high], posinf=0, neginf=0).mean(axis=0)
         middle = np.where(columns.discrete, np.floor(middle), middle)
         seen = middle.clip(columns.low, columns.high)[None]
     if seen.shape[1:] != (columns.size,):
@@ -75,7 +75,7 @@ def chart(
         if width or count > 64 or math.sqrt(count).is_integer() or not last_stage:
             return _wrapped(agent, stage, seen, width)
     names = [*column_names(columns.space), STAGE]
-    across, up = _chosen((0, 1) if dims is None else dims, names)
+    across, up = (0, 1) if dims is None else _chosen(dims, names)
     low, high = np.append(columns.low, 0), np.append(columns.high, last_stage)
     discrete = np.append(columns.discrete, True)
     points = np.column_stack([seen, np.full(len(seen), stage)])
@@ -94,7 +94,7 @@ def _chosen(dims: Any, names: list[str]) -> list[int]:
     for dim in dims:
         if isinstance(dim, str) and dim not in names:
             raise unknown_name("dimension", dim, names[-20:])
-    last = len(names) - 1
+    last = len(names) - 2
     chosen = [
         names.index(d) if isinstance(d, str) else checks.whole("dims", d, 0, last) for d in dims
     ]

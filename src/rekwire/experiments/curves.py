@@ -13,7 +13,7 @@ _RESAMPLES = 2000
 
 def default_window(episodes: int) -> int:
     """How many episodes a curve averages over."""
-    return max(1, min(episodes // 10, max(10, episodes // 50)))
+    return max(1, min(episodes // 10, max(10, episodes // 25)))
 
 
 def marks(episodes: int, log: bool = False) -> Ints:

@@ -32,6 +32,8 @@ _STYLE: Any = {
     "axes.titlepad": 10,
     "axes.titlesize": 12,
     "axes.titleweight": "bold",
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "font.size": 10.5,
     "grid.color": BLANK,
     "legend.fontsize": 10,

@@ -82,7 +82,7 @@ def draw_map(kind: str, cut: Chart, found: Survey, key: Key, ax: Axes | None = N
     is_own = ax is None
     figure, ax = panel(TITLES[kind], cut.xlabel, cut.ylabel, ax, (3.9, 4.0))
     if is_own:  # fixed, so that nothing jumps under a slider
-        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)
         ax.set_position((0.12, 0.22, 0.82, 0.69) if cut.is_wrapped else (0.2, 0.29, 0.76, 0.62))
     ax.set_facecolor(BLANK)
     ax.grid(False)
@@ -140,7 +140,7 @@ def _paint(ax: Axes, cut: Chart, cells: Floats, colours: Any, limits: tuple[floa
 
 def _mark(ax: Axes, cut: Chart, where: Any, marker: str, colour: str) -> None:
     rows, columns = np.nonzero(where)
-    size = min(8, 55 / max(where.shape))
+    size = min(11, 60 / max(where.shape))
     ax.plot(cut.x[columns], cut.y[rows], marker, color=colour, markersize=size, markeredgewidth=0)
 
 

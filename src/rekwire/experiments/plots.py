@@ -132,6 +132,6 @@ def plot_certificate(certificates: Mapping[int, Certificate], *, ax: Axes | None
     ax.fill_between(at, lower, upper, color=PALETTE[2], alpha=0.14, linewidth=0)
     ax.plot(at, upper, ".-", color=FAINT, label="no policy earns more")
     ax.plot(at, lower, ".-", color=PALETTE[2], label="this policy earns at least")
-    ax.legend()
+    ax.legend(frameon=True, edgecolor="none", handlelength=1.2)
     count_axis(ax, at[-1] > 2000 and at[0] > 0)
     return figure

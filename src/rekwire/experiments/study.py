@@ -20,7 +20,8 @@ from rekwire.running.settings import require_plain, spelled, table, text
 MAX_CONTENDERS = 1000
 MAX_RUNS = 100_000
 MAX_EPISODES_IN_ALL = 50_000_000
-_MAX_DOTS = 3000
+_MAX_DOTS = 40
+_MAX_TOML_CHARACTERS = 2**17
 _KEYS = (
     "env", "env_args", "agents", "options", "grid", "seeds", "episodes", "eval_episodes",
     "threshold", "window",
@@ -177,9 +178,13 @@ def read_toml(path: PathLike, trust: bool = False) -> dict[str, Any]:
     Without `trust`, it may name only rekwire's agents and the built-in environments.
     """
     source = read_text(path)
-    # A key lies on one line, and the parser's memory grows with the square of its dots.
-    if sum(line.count(".") ** 2 for line in source.split("\n")) > _MAX_DOTS**2:
-        raise BadValueError(f"{path} has lines with too many dots; break its long lists up.")
+    checks.whole(f"The length of {path}", len(source), 0, _MAX_TOML_CHARACTERS)
+    # The parser's work grows with the square of a key's parts, and a key lies on one line.
+    # Only a quoted part can hold a comma.
+    for line in source.split("\n"):
+        pieces = [line] if '"' in line or "'" in line else line.split(",")
+        if max(piece.count(".") for piece in pieces) > _MAX_DOTS:
+            raise BadValueError(f"{path} has a line with too many dots; break long lists up.")
     try:
         settings = table("the file", tomllib.loads(source))
         require_plain("the file", settings)

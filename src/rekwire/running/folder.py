@@ -5,6 +5,7 @@ one atomic file. All else in the folder is for people and pictures, and is never
 """
 
 import re
+import shlex
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,7 @@ from rekwire.core.files import PathLike
 from rekwire.core.saveable import saved_array
 from rekwire.running import outputs, saving
 from rekwire.running.history import History
+from rekwire.running.making import is_harmless
 from rekwire.running.settings import Settings, table, text
 from rekwire.running.sights import Sights
 
@@ -83,6 +85,14 @@ class Run:
         """The commands that repeat the run."""
         first, *later = [settings.command for settings in (*self.earlier, self.settings)]
         return [f"{first} --out again", *(f"{command} --out again --resume" for command in later)]
+
+    @property
+    def resume_command(self) -> str:
+        """The command that continues the run; code of the user's own has to be named again."""
+        settings = self.settings
+        is_own = ":" in settings.agent or not is_harmless(settings.env, settings.env_args)
+        command = settings.command if is_own else "rekwire train"
+        return f"{command} --out {shlex.quote(str(self.path))} --resume"
 
     def extend(self, episodes: int | None, until_gap: float | None) -> None:
         """Change how long to train. None keeps a setting, but a new gap lifts the old limit."""

@@ -1,0 +1,120 @@
+"""Kill `rekwire train` at random moments, in the middle of a save, and by a disk that fills.
+
+After each stop the folder must open. Each run is resumed until it ends, and must then equal the
+unbroken run: history, evaluation, learned state and snapshots. Needs a system with fork.
+"""
+
+import contextlib
+import io
+import itertools
+import multiprocessing
+import random
+import resource
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import harness
+import numpy as np
+
+import rekwire
+from rekwire.cli.app import app
+from rekwire.running import saving, session
+from rekwire.running.folder import AGENT_FILE, Run, holds_run
+
+RUNS = (
+    "FrozenLake-v1 --episodes 150 --reward-range 0 1 --return-range 0 1 --until-gap 0.9",
+    "Taxi-v4 --episodes 20",
+    "CliffWalking-v1 --agent rmax --episodes 20 --horizon 100",
+    "rekwire/ContCombLock-v0 --agent rekwire --episodes 300",
+    "FrozenLake-v1 --agent sarsa --episodes 200",
+)
+WAYS = ("at a random moment", "in the middle of a save", "by a full disk")
+
+
+def train(arguments: str, folder: Path, room: int | None = None) -> None:
+    """The command. With `room`, writing past that size of a file fails, as on a full disk."""
+    if room is not None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    words = ["train", *arguments.split(), "--eval-episodes", "5", "--out", str(folder), "--resume"]
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            app(words, standalone_mode=False)
+    except rekwire.RekwireError as error:
+        sys.exit(3 if "Could not write" in str(error) else str(error))
+
+
+def result(folder: Path) -> Any:
+    run = Run.open(folder)
+    files = [folder / AGENT_FILE, *run.snapshots().values()]
+    states = {file.name: saving.read_state(file)[0] for file in files}
+    return (folder / "history.csv").read_text(), vars(run.evaluation), states
+
+
+def drafts(folder: Path) -> set[Path]:
+    return {*folder.glob(".*.partial"), *folder.glob("snapshots/.*.partial")}
+
+
+def interrupt(way: str, arguments: str, folder: Path, seconds: float, size: int) -> bool | None:
+    """Start or resume the run and stop it. Whether that happened `way`; None if it finished."""
+    room = random.randrange(size) if way == WAYS[2] else None
+    child = multiprocessing.get_context("fork").Process(
+        target=train, args=(arguments, folder, room)
+    )
+    old_drafts = drafts(folder)
+    child.start()
+    child.join(random.uniform(0, seconds) if room is None else None)
+    while way == WAYS[1] and child.is_alive() and not drafts(folder) - old_drafts:
+        time.sleep(1e-4)
+    child.kill()
+    child.join()
+    if child.exitcode not in (0, 3, -9):
+        raise SystemExit(f"Resuming {arguments} failed.")
+    if child.exitcode == 0:
+        return None
+    return way != WAYS[1] or bool(drafts(folder) - old_drafts)
+
+
+def main() -> None:
+    quick = harness.arguments(__doc__).quick
+    runs, wanted = (RUNS[:1], 3) if quick else (RUNS, 100)
+    session.CHECKPOINT_SECONDS = 0  # as many saves as possible, for the kills to hit
+    random.seed(0)
+    stops, unsaved, finished = Counter[str](), Counter[str](), 0
+    with tempfile.TemporaryDirectory() as scratch:
+        unbroken = {}
+        for index, arguments in enumerate(runs):
+            for folder in (Path(scratch, f"compiling-{index}"), Path(scratch, f"whole-{index}")):
+                started = time.perf_counter()
+                train(arguments, folder)
+            size = (folder / AGENT_FILE).stat().st_size
+            unbroken[arguments] = result(folder), (time.perf_counter() - started) / 2, size
+        for arguments in itertools.cycle(runs):
+            if min(stops[way] for way in WAYS) >= wanted:
+                break
+            expected, seconds, size = unbroken[arguments]
+            folder, was_saved = Path(scratch, str(finished)), False
+            for _ in range(6):
+                way = min(WAYS, key=lambda way: (stops[way], random.random()))
+                if (hit := interrupt(way, arguments, folder, seconds, size)) is None:
+                    break
+                stops[way] += hit
+                if was_saved := was_saved or holds_run(folder):
+                    episodes = rekwire.load(folder / AGENT_FILE).episodes
+                    np.testing.assert_equal(len(Run.open(folder).history), episodes)
+                else:
+                    unsaved[way] += hit
+            train(arguments, folder)
+            np.testing.assert_equal(result(folder), expected, err_msg=arguments)
+            np.testing.assert_equal(drafts(folder), set())
+            finished += 1
+    header = "stopped", "times", "before the first checkpoint", "folder opened"
+    rows = [(way, stops[way], unsaved[way], stops[way] - unsaved[way]) for way in WAYS]
+    harness.table(f"All {finished} resumed runs equal the unbroken ones", header, rows)
+
+
+if __name__ == "__main__":
+    main()

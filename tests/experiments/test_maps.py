@@ -1,0 +1,75 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from matplotlib.figure import Figure
+
+import rekwire
+from rekwire.experiments import charting, plot_map
+from rekwire.experiments.drawing import render
+
+
+def cells(figure):
+    return figure.axes[0].images[0].get_array()
+
+
+def test_the_maps_of_a_solved_lake_show_its_true_values():
+    env = gymnasium.make("FrozenLake-v1", desc=["SFH", "HFG"], is_slippery=False)
+    agent = rekwire.auto_agent(env, seed=0, discount=0.5, reward_range=(0, 1), deterministic=True)
+    rekwire.train(agent, env, 40)
+    values = cells(plot_map(agent, width=3))
+    np.testing.assert_allclose(values.filled(-1), [[0.25, 0.5, -1], [-1, 1, -1]], atol=0.01)
+    assert cells(plot_map(agent, "policy", width=3)).compressed().tolist() == [2, 1, 2]
+    dots = plot_map(agent, "known", width=3).axes[0].lines[0].get_xydata()
+    assert dots.tolist() == [[0, 0], [1, 0], [1, 1]]
+    mine = Figure()
+    assert plot_map(agent, ax=mine.subplots()) is mine
+
+
+def sarsa(space, horizon=10):
+    task = rekwire.Task(space, spaces.Discrete(12, start=-1), horizon)
+    return rekwire.Sarsa(task, lambda observation, action: np.ones(1), seed=0)
+
+
+def test_chosen_dimensions_vary_and_the_others_stay_at_the_start():
+    space = spaces.Dict(a=spaces.Box(-np.inf, np.inf, (2,)), b=spaces.Discrete(3, start=5))
+    cut = charting.chart(sarsa(space), ("b", 1), 4, np.array([[7.0, 100, 6], [0, 200, 5]]))
+    assert (cut.xlabel, cut.ylabel, cut.x.tolist()) == ("b", "a[1]", [5, 6, 7])
+    assert 85 < cut.y[0] < 100 < 200 < cut.y[-1] < 215
+    assert cut.states[0, 2].tolist() == [7, cut.y[0], 7]
+    assert (cut.stages == 4).all()
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(1),
+        spaces.Discrete(10, start=-3),
+        spaces.Discrete(10**9),
+        spaces.Box(0, 1, (1,)),
+        spaces.Box(-np.inf, np.inf, (3,)),
+        spaces.Box(0, np.inf, (2,), np.int64),
+        spaces.Tuple([spaces.Discrete(1000), spaces.MultiBinary(2)]),
+    ],
+    ids=str,
+)
+def test_every_kind_of_space_has_a_small_map(space):
+    figure = plot_map(sarsa(space), "policy")
+    assert 0 < cells(figure).count() == cells(figure).size <= 64 * 64
+    assert render(figure, "png", 30).startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"kind": "valeu"}, "Did you mean 'value'"),
+        ({"dims": (0, "stag")}, "Did you mean 'stage'"),
+        ({"dims": (0, 0)}, "twice"),
+        ({"dims": (0, 2)}, "limit is 1"),
+        ({"stage": 10}, "limit is 9"),
+        ({"action_names": ["a"]}, "12 actions"),
+    ],
+)
+def test_a_mistake_is_named(options, words):
+    with pytest.raises(rekwire.RekwireError, match=words):
+        plot_map(sarsa(spaces.MultiDiscrete([2, 2])), **options)
