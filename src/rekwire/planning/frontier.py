@@ -17,29 +17,19 @@ from rekwire.planning.finite.guess import Forecast, Guess
 from rekwire.planning.finite.routes import find_route, owed_tries
 from rekwire.planning.finite.tally import Tally
 
-K = dict(
-    dev=0.3,
-    hope=1.0,
-    caution=0.0,
-    survey=3.0,
-    prize=0,
-    det=0.2,
-    rdev=1.0,
-    margin=0.1,
-    news=0.02,
-    far=1000,
-    patience=2.0,
-    every=2,
-    cost=1e-5,
-    fardev=0.0,
-    route=1,
-)
+K = dict(dev=0.3, margin=0.1, far=1000, news=0.02)
 _WORK_PER_STEP = 500  # planning that is always affordable, in outcomes visited
 _WORK_PER_PLAN = 50_000  # the fixed cost of a plan, in the same unit
 
 
 class Frontier(Planner):
-    """Tries every action within reach, then follows optimism where it could still matter."""
+    """Tries every action within reach, then follows optimism where it could still matter.
+
+    Three habits, in order of priority:
+    1. It walks the shortest way to any action that is owed a try.
+    2. In some episodes it ranges *far*: finding anything new outweighs all known rewards.
+    3. Otherwise it follows a plan that is mildly optimistic about outcomes not yet seen.
+    """
 
     _state = (
         "_news",
@@ -59,13 +49,14 @@ class Frontier(Planner):
         self.tally: Tally = model.tally
         self._draw = jit.bind(random)
         self._hopeful: Guess | None = None
-        self._news = self._span = 0.0
+        self._news = 0.0  # Σ 1/visits over the steps since the plan
+        self._span = 0.0  # the largest size of a reward, when the plan was made
         self._planned_at = self._episodes = self._nodes = self._grew_in = 0
-        self._enough = 1  # the tries that every reachable action is owed
-        self._searched = False  # in vain, since anything last changed
+        self._enough = 1  # the tries that an action is owed while it shows no randomness
+        self._searched = False  # for an owed try, and in vain
         self._route: list[list[int]] = []
         self._seen: Bools = np.zeros(0, bool)
-        self._cache: tuple[tuple[int, int], Forecast, dict[bool, Guess]] | None = None
+        self._advice: _Advice | None = None
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self._route, self._searched = [], False
@@ -80,25 +71,21 @@ class Frontier(Planner):
         tally = self.tally
         node = tally.enter(state, stage, mask)
         if self._hopeful is None and tally.outcomes > tally.tried:
-            self._hopeful = self._replan()
-        if not self._searched or self._hopeful is None or True:
-            owed = owed_tries(tally.pairs.buffer, tally.stats.buffer, node, self._enough)
-            if owed[mask].any():
+            self._hopeful = self._replan()  # in a random world the plan decides what is owed
+        if self._enough:
+            owed = owed_tries(tally.pairs.buffer, tally.stats.buffer, node, mask, self._enough)
+            if any(owed.tolist()):
                 self._route, self._searched = [], False
                 return self._draw.argmax(owed, mask)
-        if (
-            self._enough
-            and not self._searched
-            and (action := self._next_on_route(node, stage, mask)) is not None
-        ):
-            return action
+            if not self._searched and (action := self._follow_route(node, stage, mask)) is not None:
+                return action
         if self._hopeful is None:
             self._hopeful = self._replan()
         return self._draw.argmax(self._hopeful.action_values(tally, node, stage), mask)
 
     def notice(self, step: Transition) -> None:
         tally = self.tally
-        self._news += 1 / int(tally.visits(step.state, step.stage)[step.action])
+        self._news += 1 / tally.latest_visits
         if self._news > K["news"] * tally.tried or abs(step.reward) > 1.1 * self._span:
             self._hopeful = None
 
@@ -106,23 +93,17 @@ class Frontier(Planner):
         node = self.tally.find(state, stage)
         if node < 0:
             return int(mask.argmax())
-        values = self._guess(careful=True)[1].action_values(self.tally, node, stage)
-        return int(np.where(mask, values, -np.inf).argmax())
+        return int(np.where(mask, self._advise().action_values(node, stage), -np.inf).argmax())
 
     def estimate(self, state: Floats, stage: int, mask: Bools) -> float:
         if not self.tally.visits(state, stage).any():
             return 0.0
-        guess, node = self._guess(careful=False)[1], self.tally.find(state, stage)
-        return float(guess.action_values(self.tally, node, stage)[mask].max())
+        return float(self._advise().action_values(self.tally.find(state, stage), stage)[mask].max())
 
     def policy(self, tally: Tally) -> Ints:
-        forecast, guess = self._guess(careful=True)
-        rows = []
-        for stage in range(len(guess.unknowns) if tally.staged else 1):
-            unknowns = guess.unknowns[tally.stages.array + stage]
-            values = guess.stage_values(forecast.tables, stage, unknowns)
-            rows.append(np.where(tally.masks.array, values, -np.inf).argmax(axis=1))
-        return np.array(rows)
+        advice, stages = self._advise(), range(self.objective.horizon or 1) if tally.staged else [0]
+        masked = (np.where(tally.masks.array, advice.table(stage), -np.inf) for stage in stages)
+        return np.array([values.argmax(axis=1) for values in masked])
 
     def state(self) -> dict[str, Any]:
         route = np.array(self._route, np.int64).reshape(-1, 2)
@@ -131,13 +112,14 @@ class Frontier(Planner):
     def restore(self, state: State) -> None:
         super().restore(state)
         checks.whole("enough", self._enough, 0)
+        checks.whole("grew_in", self._grew_in, 0, self._episodes)
         route = saved_array("route", state["route"], np.int64, (None, 2))
         saved_array("route", route[:, 1], np.int64, (None,), (0, self.tally.task.actions.count - 1))
         self._route = route.tolist()
         if state["hopeful"] is not None:
             self._hopeful = Guess.restored(self.tally, state["hopeful"])
 
-    def _next_on_route(self, node: int, stage: int, mask: Bools) -> int | None:
+    def _follow_route(self, node: int, stage: int, mask: Bools) -> int | None:
         tally = self.tally
         if not (self._route and self._route[-1][0] == node and mask[self._route[-1][1]]):
             if len(self._seen) < len(tally):
@@ -149,68 +131,54 @@ class Frontier(Planner):
         self._searched = not self._route
         return self._route.pop()[1] if self._route else None
 
-    def _scale(self) -> float:
-        low, high = self.tally.rewards_seen()
-        return max(high, 0.0) - min(low, 0.0) or 1.0
-
-    def _sober(self, forecast: Forecast, careful: bool, precision: float) -> Guess:
-        scale = self._scale()
-        outlook = np.array(
-            [
-                self.objective.discount,
-                1e-8 * scale * careful,
-                -K["caution"] * careful,
-                -K["caution"] * careful,
-                math.inf,
-                1,
-            ]
-        )
-        worst = self.objective.value_limits(self.tally.rewards_seen())[0]
-        return forecast.plan(outlook, worst, precision * scale)
-
-    def _guess(self, careful: bool) -> tuple[Forecast, Guess]:
-        version = self.tally.steps, len(self.tally)
-        if self._cache is None or self._cache[0] != version:
-            self._cache = version, Forecast(self.tally, literal=True), {}
-        _, forecast, guesses = self._cache
-        if careful not in guesses:
-            guesses[careful] = self._sober(forecast, careful, 2e-8)
-        return forecast, guesses[careful]
+    def _advise(self) -> "_Advice":
+        if self._advice is None or self._advice.version != self.tally.version:
+            self._advice = _Advice(self.tally)
+        return self._advice
 
     def _replan(self) -> Guess:
-        tally, objective, scale = self.tally, self.objective, self._scale()
+        tally, objective = self.tally, self.objective
         forecast = Forecast(tally, literal=objective.deterministic)
-        sober = self._sober(forecast, False, 1e-4)
-        best = sober.values.max(axis=1)[sober.row(np.arange(len(sober.unknowns)))]
-        finding = self._episodes < K["patience"] * self._grew_in + 6
-        since = self._episodes - self._grew_in
-        far = (
-            self._episodes % K["every"] == 0
-            if finding
-            else math.isqrt(since) ** 2 == since and tally.outcomes > tally.tried
-        )
-        margin = scale * (K["far"] if far else K["margin"])
-        prize = max(margin, scale * K["prize"])
-        tops = np.maximum(best, tally.rewards_seen()[1]) + prize
-        flat = tally.rewards_seen()[0] == tally.rewards_seen()[1]
+        sober = forecast.sober_plan(precision=1e-4)
+        lowest, highest = tally.rewards_seen()
+        quiet = self._episodes - self._grew_in  # since a new state turned up
+        finding = quiet < self._grew_in + 6
+        if finding:
+            far = self._episodes % 2 == 0
+        else:
+            far = math.isqrt(quiet) ** 2 == quiet and tally.outcomes > tally.tried
+        # Even an action that looks settled is retried, ever more rarely, in case it hides a prize.
         rounds = self._episodes / max(tally.tried, 1)
-        self._enough = 1 + int(
-            min(0.3 * rounds, K["survey"] * math.sqrt(forecast.random_share * rounds))
-        )
-        if finding and forecast.shares[0] < K["det"] and self._enough == 1:
-            self._enough = 0
-        outlook = np.array(
-            [
-                objective.discount,
-                K["cost"] * margin,
-                0 if far or flat else K["dev"],
-                K["rdev"],
-                prize - margin,
-                self._enough,
-            ]
-        )
-        hopeful = forecast.plan(outlook, tops, 1e-4 * margin)
+        self._enough = 1 + int(min(0.3 * rounds, 3 * math.sqrt(forecast.random_share * rounds)))
+        if finding and self._enough == 1 and forecast.shares[0] < 0.2:
+            self._enough = 0  # where all is noisy, an untried action is much like its siblings
+        margin = forecast.scale * (K["far"] if far else K["margin"])
+        best = sober.values.max(axis=1)[sober.row(np.arange(len(sober.unknowns)))]
+        boldness = K["dev"] * math.log1p(self._episodes / 30)
+        if far or lowest == highest:
+            boldness = 1e-9
+        outlook = np.array([objective.discount, 1e-5 * margin, self._enough, 0, boldness])
+        hopeful = forecast.plan(outlook, np.maximum(best, highest) + margin, 1e-4 * margin)
         hopeful.work += sober.work
         self._news, self._planned_at = 0.0, tally.steps
-        self._span = max(map(abs, tally.rewards_seen()))
+        self._span = max(-lowest, highest)
         return hopeful
+
+
+class _Advice:
+    """The plan with no optimism, for a tally as it is now."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.tally, self.version = tally, tally.version
+        self.forecast = Forecast(tally, literal=True)
+        self.guess = self.forecast.sober_plan(precision=2e-9)
+
+    def action_values(self, node: int, stage: int) -> Floats:
+        moves, sums = self.forecast.tables
+        unknowns = self.guess.unknowns[stage if self.tally.objective.horizon else 0 :]
+        values: Floats = self.guess.stage_values((moves, sums[node : node + 1]), stage, unknowns)[0]
+        return values
+
+    def table(self, stage: int) -> Floats:
+        unknowns = self.guess.unknowns[self.tally.stages.array + stage]
+        return self.guess.stage_values(self.forecast.tables, stage, unknowns)

@@ -1,8 +1,8 @@
-"""What each tried action will probably do next: empirical Bayes over *kinds* of randomness.
+"""What each action will probably do next: empirical Bayes over *kinds* of randomness.
 
 A pair is of one of these kinds, in shares that are fitted to the whole problem:
 - *closed*: K possible outcomes, with a symmetric Dirichlet law. K = 1 is deterministic.
-- *open*: a Dirichlet process around what the node's other actions do.
+- *open*: a Dirichlet process around the *pool*, which is what the node's actions do together.
 An outcome that is new to a pair is one of its siblings', or else *fresh*: new to the node.
 """
 
@@ -11,92 +11,29 @@ import math
 import numpy as np
 
 from rekwire.core.arrays import Floats, Ints
-from rekwire.core.jit import kernel
+from rekwire.core.jit import kernel, portable
 from rekwire.planning.finite.outcomes import COUNT, END, MEAN, SIZE, SPREAD, START, VISITS
 
-# (K, or 0 if open; the Dirichlet weight of each outcome, or of all if open; prior share)
+# (K, or 0 if open; the Dirichlet weight of each outcome, or of all if open; the prior share)
 KINDS = np.array(
     [(1, 1, 0.4)]
     + [(size, weight, 0.025) for size in (2, 3, 4, 6) for weight in (1, 30)]
     + [(0, weight, 0.08) for weight in (0.5, 2, 8, 32, 200)]
 )
-_RELIABLE = 10.0  # visits past which a sibling's frequencies say little more about the node
+_RELIABLE = 10.0  # visits past which an action's frequencies say little more about the pool
 _FRESH_NAMES = 20.0  # a fresh outcome is taken for one among so many
 
-# Columns of a node's `moves`, one row an outcome, and of its `sums`, one row an action.
+# A forecast is two tables. `moves` has a row for each outcome, and `sums` one for each pair,
+# whose outcomes are rows FIRST to LAST. For any function f of the outcome,
+#   E f = Σ the pair's rows OWN·f + BORROWED·Σ the node's rows POOLED·f + FRESH·f(a fresh outcome).
+# LIKELY is the outcome's weight in the pool, over all rows that have it. PAY is the expected
+# reward, and NOISE its variance given the outcome. SHRUNK is the chance that the pair is of a
+# kind that leans hard on the pool. VARIED is 1 once it has shown any randomness.
 TARGET, TIMES, REWARD, POOLED, LIKELY, OWN = range(6)
-FIRST, LAST, BORROWED, FRESH, PAY, NOISE, EVIDENCE, UNSETTLED = range(8)
-MOVE_COLUMNS, SUM_COLUMNS = 6, 8
+FIRST, LAST, TRIES, BORROWED, FRESH, PAY, NOISE, SHRUNK, VARIED = range(9)
 
 
-@kernel
-def gather(
-    pairs: Ints, targets: Ints, stats: Floats, node: int, moves: Floats, sums: Floats, offset: int
-) -> float:
-    """Copy a node's outcomes to `moves` from `offset`, and pool them. Give the fresh share.
-
-    POOLED is a row's weight in the node's pool, and LIKELY the weight of its outcome there.
-    """
-    place, total = offset, 0.0
-    for action in range(len(sums)):
-        start, visits = pairs[node, action, START], pairs[node, action, VISITS]
-        sums[action, FIRST], spread = place, 0.0
-        for row in range(start, start + pairs[node, action, SIZE]):
-            moves[place, TARGET], moves[place, TIMES] = targets[row], stats[row, COUNT]
-            moves[place, REWARD] = stats[row, MEAN]
-            moves[place, POOLED] = stats[row, COUNT] * _RELIABLE / (visits + _RELIABLE)
-            total, spread = total + moves[place, POOLED], spread + stats[row, SPREAD]
-            place += 1
-        sums[action, LAST], sums[action, EVIDENCE], sums[action, NOISE] = place, visits, spread
-    slots = 2 * (place - offset) + 1
-    table, unshared = np.zeros((slots, 2)), 0.0  # open addressing: target, weight
-    for reading in range(2):
-        for row in range(offset, place):
-            slot = int(moves[row, TARGET]) * 7919 % slots
-            while table[slot, 1] > 0 and table[slot, 0] != moves[row, TARGET]:
-                slot = (slot + 1) % slots
-            if reading:
-                moves[row, LIKELY] = table[slot, 1]
-                unshared += moves[row, POOLED] if table[slot, 1] == moves[row, POOLED] else 0.0
-            else:
-                table[slot, 0] = moves[row, TARGET]
-                table[slot, 1] += moves[row, POOLED]
-    return (unshared + 1) / (total + 2)
-
-
-@kernel
-def pair_fits(moves: Floats, others: float, fresh: float, shares: Floats, fits: Floats) -> float:
-    """Fill `fits` with each kind's posterior for one pair's `moves`, and their OWN column with
-    the chance that the siblings give them. `others` is the siblings' weight. Give its scale."""
-    scale = (1 - fresh) / others if others > 1e-9 else 0.0
-    visits, naming, unnamed, seen = 0.0, 0.0, 1.0, len(moves)
-    for row in range(seen):
-        shared = scale * (moves[row, LIKELY] - moves[row, POOLED])
-        moves[row, OWN] = shared if shared > 0 else fresh / (_FRESH_NAMES + seen)
-        naming += math.log(moves[row, OWN] / unnamed)
-        unnamed -= moves[row, OWN]
-        visits += moves[row, TIMES]
-    best = -math.inf
-    for kind in range(len(KINDS)):
-        size, weight = KINDS[kind, 0], KINDS[kind, 1]
-        fit = -math.inf
-        if shares[kind] > 0 and not 0 < size < seen:
-            fit = math.log(shares[kind]) - _rising(weight * max(size, 1.0), visits)
-            for row in range(seen):
-                fit += _rising(weight if size else weight * moves[row, OWN], moves[row, TIMES])
-                fit += math.log(size - row) if size else 0.0
-            fit += naming if size else 0.0
-        fits[kind], best = fit, max(best, fit)
-    total = 0.0
-    for kind in range(len(KINDS)):
-        fits[kind] = math.exp(fits[kind] - best)
-        total += fits[kind]
-    for kind in range(len(KINDS)):
-        fits[kind] /= total
-    return scale
-
-
-@kernel
+@portable
 def _rising(base: float, steps: float) -> float:
     """ln(base·(base + 1)·…), with `steps` factors."""
     if steps > 12:
@@ -108,86 +45,147 @@ def _rising(base: float, steps: float) -> float:
 
 
 @kernel
-def pool_weight(moves: Floats) -> float:
-    """The total weight of some rows in their node's pool."""
-    total = 0.0
-    for row in range(len(moves)):
-        total += moves[row, POOLED]
-    return total
+def gather(
+    pairs: Ints, targets: Ints, stats: Floats, first: int, stop: int, stride: int
+) -> tuple[Floats, Floats]:
+    """Start the forecast for a range of nodes: copy their outcomes and pool them.
 
-
-@kernel
-def forecast(
-    pairs: Ints, targets: Ints, stats: Floats, node: int, shares: Floats, reward_variance: float,
-    moves: Floats, sums: Floats, offset: int,
-) -> None:  # fmt: skip
-    """Fill a node's `moves` (from `offset`) and `sums`, so that for any function f of the outcome
-
-        E f = Σ own rows OWN·f + BORROWED·Σ the node's rows POOLED·f + FRESH·f(a fresh outcome).
-
-    PAY is the expected reward, NOISE its variance given the outcome, EVIDENCE the visits that
-    the forecast is worth, and UNSETTLED is 1 once the pair has shown any randomness.
+    Until `predict` runs, FRESH is the share of the pool that only one action has shown, BORROWED
+    the pool's weight, and NOISE the sum of squared deviations of rewards.
     """
-    fresh = gather(pairs, targets, stats, node, moves, sums, offset)
-    rows = moves[offset : int(sums[-1, LAST])]
-    total, all_pay, ending, ending_pay = pool_weight(rows), 0.0, 0.0, 0.0
-    for row in range(len(rows)):
-        all_pay += rows[row, POOLED] * rows[row, REWARD]
-        if rows[row, TARGET] <= END:
-            ending += rows[row, POOLED]
-            ending_pay += rows[row, POOLED] * rows[row, REWARD]
-    fits = np.empty(len(KINDS))
-    for action in range(len(sums)):
-        own, visits = (
-            moves[int(sums[action, FIRST]) : int(sums[action, LAST])],
-            sums[action, EVIDENCE],
-        )
-        if visits == 0:
-            sums[action, BORROWED], sums[action, FRESH] = (1 - fresh) / max(total, 1e-9), fresh
-            sums[action, PAY], sums[action, EVIDENCE], sums[action, UNSETTLED] = 0.0, 1.0, 0.0
-            continue
-        others = total - pool_weight(own)
-        scale = pair_fits(own, others, fresh, shares, fits)
-        unnamed = 1.0
-        for row in range(len(own)):
-            unnamed -= own[row, OWN]
-        # Each kind's forecast is a·count + b + c·(siblings' law) + d·(that law on new outcomes).
-        a = b = c = d = 0.0
-        for kind in range(len(KINDS)):
-            size, weight = KINDS[kind, 0], KINDS[kind, 1]
-            share = fits[kind] / (visits + weight * max(size, 1.0))
-            a += share
-            b += share * weight if size else 0.0
-            c += 0.0 if size else share * weight
-            d += share * weight * (size - len(own)) / unnamed if size else 0.0
-        borrowed = (c + d) * scale
-        left, pay = 1.0 - borrowed * total, 0.0
-        going_on, going_pay = 1e-9, 1e-9 * (all_pay - ending_pay) / max(total - ending, 1e-9)
-        other_ending, other_ending_pay, known = ending, ending_pay, 0.0
-        for row in range(len(own)):
-            chance = a * own[row, TIMES] + b + c * own[row, OWN]
-            own[row, OWN] = chance - borrowed * own[row, LIKELY]
-            left -= own[row, OWN]
-            known, pay = known + chance, pay + chance * own[row, REWARD]
-            if own[row, TARGET] <= END:
-                other_ending -= own[row, LIKELY]
-                other_ending_pay -= _pooled_pay(rows, own[row, TARGET])
-            else:
-                going_on += own[row, TIMES]
-                going_pay += own[row, TIMES] * own[row, REWARD]
-        # A new ending pays what endings paid the siblings; any other, what this action pays.
-        pay += borrowed * other_ending_pay + left * ending_pay / total
-        pay += (1 - known - borrowed * other_ending - left * ending / total) * going_pay / going_on
-        spread = sums[action, NOISE]
-        sums[action, BORROWED], sums[action, FRESH] = borrowed, max(left, 0.0)
-        sums[action, PAY], sums[action, EVIDENCE] = pay, 1 / a
-        sums[action, NOISE] = (spread + reward_variance) / (visits - len(own) + 1) / (a * visits)
-        sums[action, UNSETTLED] = 1.0 if len(own) > 1 or spread > 0 else 0.0
+    nodes, actions, rows = range(first, stop, stride), pairs.shape[1], 0
+    for node in nodes:
+        for action in range(actions):
+            rows += pairs[node, action, SIZE]
+    moves, sums = np.zeros((rows, OWN + 1)), np.zeros((len(nodes), actions, VARIED + 1))
+    table, place = np.zeros((2 * rows + 1, 2)), 0  # open addressing: target, weight
+    for index in range(len(nodes)):
+        node, offset, total = first + index * stride, place, 0.0
+        for action in range(actions):
+            start, visits = pairs[node, action, START], pairs[node, action, VISITS]
+            sums[index, action, FIRST], sums[index, action, TRIES] = place, visits
+            for row in range(start, start + pairs[node, action, SIZE]):
+                moves[place, TARGET], moves[place, TIMES] = targets[row], stats[row, COUNT]
+                moves[place, REWARD] = stats[row, MEAN]
+                moves[place, POOLED] = stats[row, COUNT] * _RELIABLE / (visits + _RELIABLE)
+                sums[index, action, NOISE] += stats[row, SPREAD]
+                total, place = total + moves[place, POOLED], place + 1
+            sums[index, action, LAST] = place
+        slots, unshared = 2 * (place - offset), 0.0
+        for reading in range(2):
+            for row in range(offset, place):
+                slot = 2 * offset + int(moves[row, TARGET]) * 7919 % slots
+                while table[slot, 1] > 0 and table[slot, 0] != moves[row, TARGET]:
+                    slot = slot + 1 if slot + 1 < 2 * place else 2 * offset
+                if reading:
+                    moves[row, LIKELY] = table[slot, 1]
+                    unshared += moves[row, POOLED] if table[slot, 1] == moves[row, POOLED] else 0.0
+                else:
+                    table[slot, 0] = moves[row, TARGET]
+                    table[slot, 1] += moves[row, POOLED]
+        for action in range(actions):
+            sums[index, action, BORROWED] = total
+            sums[index, action, FRESH] = (unshared + 1) / (total + 2)
+    return moves, sums
 
 
 @kernel
-def _pooled_pay(moves: Floats, target: float) -> float:
-    total = 0.0
-    for row in range(len(moves)):
-        total += moves[row, POOLED] * moves[row, REWARD] if moves[row, TARGET] == target else 0.0
-    return total
+def judge(moves: Floats, sums: Floats, shares: Floats) -> Floats:
+    """The posterior over kinds of each pair of a gathered forecast, given their `shares`.
+
+    It leaves in OWN the chance of each outcome under the siblings' part of the pool.
+    """
+    fits = np.zeros((sums.shape[0], sums.shape[1], len(KINDS)))
+    for node in range(sums.shape[0]):
+        for action in range(sums.shape[1]):
+            first, last = int(sums[node, action, FIRST]), int(sums[node, action, LAST])
+            fresh, tries = sums[node, action, FRESH], sums[node, action, TRIES]
+            scale = _sibling_scale(sums[node, action, BORROWED], fresh, tries)
+            naming, unnamed, seen = 0.0, 1.0, last - first
+            for row in range(first, last):
+                shared = scale * (moves[row, LIKELY] - moves[row, POOLED])
+                moves[row, OWN] = shared if shared > 0 else fresh / (_FRESH_NAMES + seen)
+                naming += math.log(moves[row, OWN] / unnamed) if tries > 1 else 0.0
+                unnamed -= moves[row, OWN]
+            best, total = -math.inf, 0.0
+            for kind in range(len(KINDS) if tries > 1 else 0):
+                size, weight, fit = KINDS[kind, 0], KINDS[kind, 1], -math.inf
+                if shares[kind] > 0 and not 0 < size < seen:
+                    fit = (naming if size else 0.0) - _rising(weight * max(size, 1.0), tries)
+                    for row in range(first, last):
+                        base = weight if size else weight * moves[row, OWN]
+                        fit += _rising(base, moves[row, TIMES])
+                        fit += math.log(size - (row - first)) if size else 0.0
+                fits[node, action, kind], best = fit, max(best, fit)
+            for kind in range(len(KINDS)):
+                fit = math.exp(fits[node, action, kind] - best) if best > -math.inf else 1.0
+                fits[node, action, kind] = fit * shares[kind]
+                total += fit * shares[kind]
+            for kind in range(len(KINDS)):
+                fits[node, action, kind] /= total
+    return fits
+
+
+@portable
+def _sibling_scale(total: float, fresh: float, tries: float) -> float:
+    """What turns weights in the pool, less those of one pair, into chances."""
+    others = total - tries * _RELIABLE / (tries + _RELIABLE)
+    return (1 - fresh) / others if others > 1e-6 else 0.0
+
+
+@kernel
+def predict(moves: Floats, sums: Floats, fits: Floats, reward_variance: float) -> None:
+    """Finish a gathered and judged forecast in place."""
+    for node in range(sums.shape[0]):
+        begin, end = int(sums[node, 0, FIRST]), int(sums[node, -1, LAST])
+        total, fresh = sums[node, 0, BORROWED] + 1e-12, sums[node, 0, FRESH]
+        ending = ending_pay = going_pay = 0.0
+        for row in range(begin, end):
+            if moves[row, TARGET] <= END:
+                ending += moves[row, POOLED]
+                ending_pay += moves[row, POOLED] * moves[row, REWARD]
+            else:
+                going_pay += moves[row, POOLED] * moves[row, REWARD]
+        for action in range(sums.shape[1]):
+            first, last = int(sums[node, action, FIRST]), int(sums[node, action, LAST])
+            tries, spread = sums[node, action, TRIES], sums[node, action, NOISE]
+            if tries == 0:
+                sums[node, action, BORROWED] = (1 - fresh) / total
+                continue
+            # A kind forecasts a·count + b + c·(the pool) + d·(the siblings' other outcomes).
+            a = b = c = d = 0.0
+            for kind in range(len(KINDS)):
+                size, weight, fit = KINDS[kind, 0], KINDS[kind, 1], fits[node, action, kind]
+                share = fit / (tries + weight * max(size, 1.0))
+                a += share
+                b += share * weight if size else 0.0
+                c += 0.0 if size else share * weight * (1 - fresh) / total
+                d += share * weight * max(size - (last - first), 0.0)
+                sums[node, action, SHRUNK] += fit if size == 0 and weight > 2 else 0.0
+            unnamed = 1.0
+            for row in range(first, last):
+                unnamed -= moves[row, OWN]
+            borrowed = c + d * _sibling_scale(total, fresh, tries) / unnamed
+            left, unseen, pay = 1 - borrowed * total, 1.0, 0.0
+            other_ending, other_ending_pay = ending, ending_pay
+            own_going, own_pay = 1e-9, 1e-9 * going_pay / max(total - ending, 1e-9)
+            for row in range(first, last):
+                chance = a * moves[row, TIMES] + b + c * moves[row, LIKELY]
+                moves[row, OWN] = chance - borrowed * moves[row, LIKELY]
+                left, unseen = left - moves[row, OWN], unseen - chance
+                pay += chance * moves[row, REWARD]
+                if moves[row, TARGET] > END:
+                    own_going += moves[row, TIMES]
+                    own_pay += moves[row, TIMES] * moves[row, REWARD]
+                    continue
+                other_ending -= moves[row, LIKELY]
+                for other in range(begin, end):
+                    if moves[other, TARGET] == moves[row, TARGET]:
+                        other_ending_pay -= moves[other, POOLED] * moves[other, REWARD]
+            # A new ending pays what endings pay in this node; any other, what this action pays.
+            pay += borrowed * other_ending_pay + left * ending_pay / total
+            pay += (unseen - borrowed * other_ending - left * ending / total) * own_pay / own_going
+            sums[node, action, BORROWED], sums[node, action, FRESH] = borrowed, max(left, 0.0)
+            sums[node, action, PAY] = pay
+            sums[node, action, NOISE] = (spread + reward_variance) / (tries - (last - first) + 1)
+            sums[node, action, VARIED] = 1.0 if last - first > 1 or spread > 0 else 0.0

@@ -11,30 +11,66 @@ from rekwire.core import checks
 from rekwire.core.arrays import Floats
 from rekwire.core.saveable import State, saved_array
 from rekwire.planning.finite import guessing
-from rekwire.planning.finite.forecast import KINDS
-from rekwire.planning.finite.randomness import fit_randomness
+from rekwire.planning.finite.forecast import (
+    FIRST,
+    KINDS,
+    LAST,
+    NOISE,
+    TRIES,
+    gather,
+    judge,
+    predict,
+)
 from rekwire.planning.finite.tally import Tally
 
 _MAX_CELLS = 2**24  # past this, only every so many stages keep their values
+_SAMPLE = 1500  # pairs are enough to fit a dozen shares
+_PRIOR_PAIRS = 2.0
+
+Tables = tuple[Floats, Floats]
+
+
+def _tables(tally: Tally, first: int, stop: int, shares: Floats, reward_variance: float) -> Tables:
+    buffers = tally.pairs.buffer, tally.targets.buffer, tally.stats.buffer
+    moves, sums = gather(*buffers, first, stop, 1)
+    predict(moves, sums, judge(moves, sums, shares), reward_variance)
+    return moves, sums
 
 
 class Forecast:
     """What a tally, as it is now, makes likely."""
 
     def __init__(self, tally: Tally, literal: bool) -> None:
-        """`literal` takes actions for deterministic if none has yet shown otherwise."""
+        """`literal` takes all actions for deterministic if none has yet shown otherwise."""
         self.tally = tally
-        self.shares, self.reward_variance, varying = fit_randomness(*tally.arrays())
-        self.random_share = max(1 - self.shares[0], varying)
+        lowest, highest = tally.rewards_seen()
+        self.scale = max(highest, 0.0) - min(lowest, 0.0) or 1.0
+        stride = 1 + tally.tried // _SAMPLE
+        moves, sums = gather(*tally.arrays(), 0, len(tally), stride)
+        fits = judge(moves, sums, np.ones(len(KINDS)))[sums[..., TRIES] > 1]
+        self.shares = prior = KINDS[:, 2].copy()
+        for _ in range(15):  # expectation-maximisation
+            explained = self.shares * (fits / (fits * self.shares).sum(1, keepdims=True)).sum(0)
+            self.shares = (explained + _PRIOR_PAIRS * prior) / (len(fits) + _PRIOR_PAIRS)
+        noisy = sums[sums[..., NOISE] > 0]
+        freedom = np.maximum(noisy[:, TRIES] - (noisy[:, LAST] - noisy[:, FIRST]), 1)
+        self.reward_variance = float((noisy[:, NOISE] / freedom).sum() / max(len(fits), 1))
+        varying = len(noisy) / (len(fits) + 1)
+        self.random_share = max(1 - float(self.shares[0]), varying)
         if literal and tally.outcomes == tally.tried:
             self.shares, self.random_share = np.eye(len(KINDS))[0], varying
 
     @cached_property
-    def tables(self) -> tuple[Floats, Floats]:
+    def tables(self) -> Tables:
         """(moves, sums), as forecast.py describes them."""
-        return guessing.forecast_nodes(
-            *self.tally.arrays(), 0, len(self.tally), self.shares, self.reward_variance
-        )
+        return _tables(self.tally, 0, len(self.tally), self.shares, self.reward_variance)
+
+    def sober_plan(self, precision: float) -> "Guess":
+        """Values with no optimism, to a `precision` given as a share of the rewards' scale."""
+        objective = self.tally.objective
+        outlook = np.array([objective.discount, 1e-9 * self.scale, 1, math.inf, 0])
+        worst = objective.value_limits(self.tally.rewards_seen())[0]
+        return self.plan(outlook, worst, precision * self.scale)
 
     def plan(self, outlook: Floats, unknowns: Floats, tolerance: float) -> "Guess":
         """Values under `outlook`. `unknowns` is the worth of an untried action, by stage."""
@@ -75,14 +111,11 @@ class Guess:
 
     def action_values(self, tally: Tally, node: int, stage: int) -> Floats:
         """The worth of each action, from the node's latest counts and the planned values."""
-        tables = guessing.forecast_nodes(
-            tally.pairs.buffer, tally.targets.buffer, tally.stats.buffer, node, 1,
-            self.shares, self.reward_variance,
-        )  # fmt: skip
+        tables = _tables(tally, node, node + 1, self.shares, self.reward_variance)
         unknown = self.unknowns[stage if len(self.unknowns) > 1 else 0 :]
         return self.stage_values(tables, stage, unknown)[0]  # type: ignore[no-any-return]
 
-    def stage_values(self, tables: tuple[Floats, Floats], stage: int, unknowns: Floats) -> Floats:
+    def stage_values(self, tables: Tables, stage: int, unknowns: Floats) -> Floats:
         """Action values for each node of `tables`; `unknowns` is by node."""
         following = self.values[self.row(stage + 1)]
         return guessing.stage_values(*tables, following, unknowns, self.outlook)
@@ -95,7 +128,7 @@ class Guess:
         return cls(
             saved_array("shares", state["shares"], float, (len(KINDS),), (0, 1)),
             checks.non_negative("reward_variance", state["reward_variance"]),
-            saved_array("outlook", state["outlook"], float, (guessing.ENOUGH + 1,)),
+            saved_array("outlook", state["outlook"], float, (guessing.BOLDNESS + 1,)),
             saved_array("unknowns", state["unknowns"], float, (tally.objective.horizon or 1,)),
             values,
             checks.whole("stride", state["stride"], 0),

@@ -1,110 +1,91 @@
-"""Backward induction on a forecast, with optimism or caution to taste."""
+"""Backward induction on a forecast, with optimism to taste."""
 
 import math
 
 import numpy as np
 
 from rekwire.core.arrays import Bools, Floats, Ints
-from rekwire.core.jit import kernel
+from rekwire.core.jit import kernel, portable
 from rekwire.planning.finite.forecast import (
     BORROWED,
-    EVIDENCE,
     FIRST,
     FRESH,
     LAST,
-    MOVE_COLUMNS,
     NOISE,
     OWN,
     PAY,
     POOLED,
     REWARD,
-    SUM_COLUMNS,
+    SHRUNK,
     TARGET,
     TIMES,
-    UNSETTLED,
-    forecast,
+    TRIES,
+    VARIED,
 )
-from rekwire.planning.finite.outcomes import SIZE
 
-# The entries of an `outlook` array.
-DISCOUNT, STEP_COST, DEVIATIONS, REWARD_DEVIATIONS, HOPE, ENOUGH = range(6)
+# The entries of an `outlook` array:
+# - STEP_COST breaks ties in favour of getting there sooner.
+# - An action is worth `unknown` until tried ENOUGH times or seen to vary.
+# - A fresh outcome is worth the node's usual ones, or `unknown` - MODESTY if that is more.
+# - BOLDNESS adds standard errors, and undoes shrinkage so that a lucky action is tried again.
+DISCOUNT, STEP_COST, ENOUGH, MODESTY, BOLDNESS = range(5)
+
+
+@portable(checked=False)
+def _later(target: float, following: Floats, unknown: float) -> float:
+    if target < 0:
+        return 0.0
+    return float(following[int(target)]) if target < len(following) else unknown
 
 
 @kernel(checked=False)
 def action_values(
     moves: Floats, sums: Floats, node: int, following: Floats, unknown: float, outlook: Floats,
-    q: Floats,
+    choosing: bool, q: Floats,
 ) -> None:  # fmt: skip
     """Fill `q` for one node, given the next step's values.
 
-    An untried action is worth `unknown`, and so is one that has shown no randomness in fewer
-    than ENOUGH tries. A fresh outcome is like the node's usual ones, moved by HOPE towards
-    `unknown`. DEVIATIONS standard errors are added.
+    The error that comes from transitions counts only when `choosing` an action. Carried back
+    through a plan it would reward long and risky episodes, which teach no more.
     """
+    discount, boldness = outlook[DISCOUNT], outlook[BOLDNESS]
     weight = pooled = pooled_worth = pooled_square = 0.0
     for row in range(int(sums[node, 0, FIRST]), int(sums[node, -1, LAST])):
-        later = _later(moves[row, TARGET], following, unknown) * outlook[DISCOUNT]
+        later = discount * _later(moves[row, TARGET], following, unknown)
         worth, share = moves[row, REWARD] + later, moves[row, POOLED]
         weight, pooled = weight + share, pooled + share * later
         pooled_worth, pooled_square = pooled_worth + share * worth, pooled_square + share * worth**2
     for action in range(len(q)):
-        first, last = int(sums[node, action, FIRST]), int(sums[node, action, LAST])
-        tries = moves[first, TIMES] if first < last else 0.0
-        if weight == 0 or (tries < outlook[ENOUGH] and not sums[node, action, UNSETTLED]):
+        tries, fresh = sums[node, action, TRIES], sums[node, action, FRESH]
+        if weight == 0 or (tries < outlook[ENOUGH] and not sums[node, action, VARIED]):
             q[action] = unknown
             continue
-        fresh = sums[node, action, FRESH]
         usual = sums[node, action, BORROWED] + fresh / weight
         value = sums[node, action, PAY] + usual * (pooled if tries else pooled_worth)
-        mean, square = usual * pooled_worth, usual * pooled_square
-        for row in range(first, last):
-            later = _later(moves[row, TARGET], following, unknown) * outlook[DISCOUNT]
+        mean, square, observed = usual * pooled_worth, usual * pooled_square, 0.0
+        for row in range(int(sums[node, action, FIRST]), int(sums[node, action, LAST])):
+            later = discount * _later(moves[row, TARGET], following, unknown)
             worth, share = moves[row, REWARD] + later, moves[row, OWN]
-            value += share * later
+            value, observed = value + share * later, observed + moves[row, TIMES] * worth
             mean, square = mean + share * worth, square + share * worth**2
-        variance = max(square - mean**2, 0.0) * outlook[DEVIATIONS] ** 2
-        variance += sums[node, action, NOISE] * outlook[REWARD_DEVIATIONS] ** 2
-        error = math.sqrt(variance / sums[node, action, EVIDENCE])
-        value += math.copysign(error, outlook[REWARD_DEVIATIONS])
-        hope = unknown - outlook[HOPE] - pooled_worth / weight
+        if boldness > 0:
+            value += sums[node, action, SHRUNK] * (observed - tries * value) / (tries + 1)
+            variance = sums[node, action, NOISE] * max(boldness, 1.0) ** 2
+            if choosing:
+                variance += max(square - mean**2, 0.0) * boldness**2
+            value += math.sqrt(variance / (tries + 1))
+        hope = unknown - outlook[MODESTY] - pooled_worth / weight
         q[action] = value + fresh * max(hope, 0.0) - outlook[STEP_COST]
-
-
-@kernel(checked=False)
-def _later(target: float, following: Floats, unknown: float) -> float:
-    if target < 0:
-        return 0.0
-    return following[int(target)] if target < len(following) else unknown
-
-
-@kernel
-def forecast_nodes(
-    pairs: Ints, targets: Ints, stats: Floats, first: int, count: int, shares: Floats,
-    reward_variance: float,
-) -> tuple[Floats, Floats]:  # fmt: skip
-    """(moves, sums) for `count` nodes from `first` on."""
-    rows = 0
-    for node in range(first, first + count):
-        for action in range(pairs.shape[1]):
-            rows += pairs[node, action, SIZE]
-    moves, sums = np.empty((rows, MOVE_COLUMNS)), np.empty((count, pairs.shape[1], SUM_COLUMNS))
-    offset = np.int64(0)
-    for node in range(count):
-        forecast(
-            pairs, targets, stats, first + node, shares, reward_variance, moves, sums[node], offset
-        )
-        offset = np.int64(sums[node, -1, LAST])
-    return moves, sums
 
 
 @kernel
 def stage_values(
     moves: Floats, sums: Floats, following: Floats, unknowns: Floats, outlook: Floats
 ) -> Floats:
-    """`action_values` for every node of a forecast. `unknowns` is by node."""
-    q = np.empty(sums.shape[:2])
+    """`action_values` for choosing, in every node of a forecast. `unknowns` is by node."""
+    q, choosing = np.empty(sums.shape[:2]), np.bool_(True)
     for node in range(len(sums)):
-        action_values(moves, sums, node, following, unknowns[node], outlook, q[node])
+        action_values(moves, sums, node, following, unknowns[node], outlook, choosing, q[node])
     return q
 
 
@@ -119,13 +100,13 @@ def induct(
     `unknowns` is by stage.
     """
     nodes, actions = sums.shape[:2]
-    q, following = np.empty(actions), np.zeros(nodes)
+    q, following, choosing = np.empty(actions), np.zeros(nodes), np.bool_(False)
     current = np.zeros(nodes) if stride else following
     for sweep in range(1, sweeps + 1):
         change, row = 0.0, (sweep + stride - 1) // stride if stride else 0
         for node in order:
             unknown = unknowns[sweeps - sweep if stride else stages[node]]
-            action_values(moves, sums, node, following, unknown, outlook, q)
+            action_values(moves, sums, node, following, unknown, outlook, choosing, q)
             best = -math.inf
             for action in range(actions):
                 if masks[node, action]:

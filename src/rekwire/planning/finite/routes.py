@@ -15,12 +15,12 @@ def _settled(pairs: Ints, stats: Floats, node: int, action: int) -> bool:
 
 
 @kernel
-def owed_tries(pairs: Ints, stats: Floats, node: int, enough: int) -> Floats:
+def owed_tries(pairs: Ints, stats: Floats, node: int, mask: Bools, enough: int) -> Floats:
     """How many more tries each action needs: one, or `enough` if it shows no randomness."""
     owed = np.zeros(pairs.shape[1])
     for action in range(len(owed)):
         visits = pairs[node, action, VISITS]
-        if visits == 0 or _settled(pairs, stats, node, action):
+        if mask[action] and (visits == 0 or _settled(pairs, stats, node, action)):
             owed[action] = max(enough - visits, 0)
     return owed
 

@@ -49,6 +49,8 @@ class Tally(Saveable):
         self.reward_ends = np.array([math.inf, -math.inf])  # the lowest and highest seen
         self.masks_vary = False  # some state has shown two masks, so it is not Markov
         self.steps = self.tried = self.outcomes = 0  # in all: steps, distinct pairs, outcomes
+        self.latest_visits = 0  # of the pair in the latest step
+        self._mask_changes = 0
         self._nodes: dict[Any, int] = {}
 
     def __len__(self) -> int:
@@ -58,6 +60,11 @@ class Tally(Saveable):
     def staged(self) -> bool:
         """Whether a node's value depends on the stage, so that tables need a row for each."""
         return self.objective.horizon is not None and self.objective.stationary
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        """Changes whenever anything that a plan or a bound rests on does."""
+        return self.steps, len(self), self._mask_changes
 
     def find(self, state: Floats, stage: int) -> int:
         """The node of `state`, or -1 if it was never seen."""
@@ -79,6 +86,7 @@ class Tally(Saveable):
             # A logged step comes without a mask, so "everything" may give way to the real one.
             self.masks_vary |= not self.masks.buffer[node].all()
             self.masks.buffer[node] = mask
+            self._mask_changes += 1
         return node
 
     def visits(self, state: Floats, stage: int) -> Ints:
@@ -117,10 +125,11 @@ class Tally(Saveable):
         )
         targets.count = stats.count = used
         self.steps += 1
+        self.latest_visits = visits = int(pairs[node, action, VISITS])
         if is_new:
-            visits = self.found_at.buffer[node, action] = pairs[node, action, VISITS]
+            self.found_at.buffer[node, action] = visits
             self.outcomes += 1
-            self.tried += int(visits == 1)
+            self.tried += visits == 1
         ends = self.reward_ends
         if not ends[0] <= reward <= ends[1]:
             ends[:] = min(ends[0], reward), max(ends[1], reward)

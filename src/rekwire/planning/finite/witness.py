@@ -46,7 +46,7 @@ class Witness(Saveable):
     @property
     def certifier(self) -> Certifier:
         """The bounds for the data so far."""
-        version = self.tally.steps, len(self.tally), self.tally.masks.array.sum()
+        version = self.tally.version
         if self._certifier is None or self._certifier[0] != version:
             self._certifier = version, Certifier(self.tally)
         return self._certifier[1]
