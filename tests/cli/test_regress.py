@@ -126,6 +126,19 @@ def test_a_decimal_comma_is_never_a_category():
         run(["x;y", "1,5;3", "2,5;4"], "--delimiter", ";")
 
 
+def test_a_point_that_may_separate_thousands_needs_an_option():
+    content = ["x;y", "1;987", "2;1.234"]
+    with pytest.raises(RekwireError, match=r"line 3.*--thousands"):
+        run(content, "--delimiter", ";")
+    run(content, "--delimiter", ";", "--decimal", ",", "--thousands", ".")
+    assert written("actual") == [["987"], ["1234"]]
+
+
+def test_an_accent_is_one_category_however_it_is_composed():
+    run([row.replace("ø", "\u00e9") for row in lines()] + ["2024-07-19,Tromse\u0301,900,"])
+    assert float(written("prediction")[-1][0]) == pytest.approx(10, abs=0.3)
+
+
 def test_parquet_and_gzip_give_the_same_result():
     expected = run(lines())
     parquet.write_table(pa.Table.from_pylist(records()), "data.parquet")

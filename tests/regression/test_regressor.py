@@ -147,6 +147,15 @@ def test_an_interval_widens_with_the_distance_from_the_last_row():
     assert model.explain_one({"t": 1000}, ahead=20).half_width > 2 * near
 
 
+def test_a_target_that_creeps_is_not_promised_to_stay_put():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    y = np.sort(rng.lognormal(size=3000))
+    model = taught(x[:2500, None], y[:2500])
+    forecast = model.explain_one([0.0], ahead=300)
+    assert abs(forecast.estimate - y[2799]) < forecast.half_width
+
+
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, 1e200, 10**400, [1.0], 1j])
 def test_a_bad_row_is_refused_and_leaves_no_trace(bad):
     rows, y = mixed(200)

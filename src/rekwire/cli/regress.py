@@ -33,7 +33,7 @@ def regress(
         list[str] | None, Option(metavar="COLUMN", help="Read a column as labels.")
     ] = None,
     delimiter: Annotated[str | None, Option(help="Such as ';' or 'tab'.  [default: ,]")] = None,
-    decimal: Annotated[str, Option(help="The decimal mark.")] = ".",
+    decimal: Annotated[str | None, Option(help="The decimal mark.  [default: .]")] = None,
     thousands: Annotated[str | None, Option(help="The mark between groups of digits.")] = None,
     date_format: Annotated[
         str | None, Option(help="Such as '%d/%m/%Y'.  [default: ISO 8601]")
@@ -58,11 +58,14 @@ def regress(
     _require_apart("--out", out, {"the input file": file, "--save": save, "--load": load})
     _require_apart("--save", save, {"the input file": file})
     model = _model(load, target.strip(), tolerance, confidence)
+    # Semicolons are the habit of countries that write 1.234 for a thousand and more.
+    doubt = delimiter == ";" and decimal is None and thousands is None
+    notation = Notation(decimal or ".", thousands, date_format, tuple(missing or ()), doubt)
     table = Table(
         file,
         target,
         dialect=Dialect(delimiter, encoding, skip_lines),
-        notation=Notation(decimal, thousands, date_format, tuple(missing or ())),
+        notation=notation,
         kinds=dict(model.inputs),
         categories=category or (),
         ignore=ignore or (),

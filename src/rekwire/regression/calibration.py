@@ -73,7 +73,7 @@ def within_tolerance(calibration: Record, width: float) -> bool:
     and for longer the closer this one comes to it.
     """
     closeness = width / calibration.tolerance
-    return bool(closeness <= 1.0 and calibration.credit >= max(0.0, 15.0 * (closeness - 0.8)))
+    return bool(closeness <= 1.0 and calibration.credit >= max(0.0, 25.0 * (closeness - 0.88)))
 
 
 @portable

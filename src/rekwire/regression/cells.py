@@ -37,6 +37,7 @@ class Notation:
     thousands: str | None = None
     date_format: str | None = None
     missing: tuple[str, ...] = ()
+    doubt_points: bool = False  # whether 1.234 may have been meant as 1234
 
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
@@ -121,12 +122,22 @@ def read_cells(name: str, kind: Kind, cells: Any, notation: Notation) -> Reading
     return Reading(np.where(usable, values, np.nan), present & ~usable & ~unreadable, unreadable)
 
 
+def doubtful_point(cells: Any) -> int | None:
+    """Return the first cell with a point, if all the points could separate thousands."""
+    if not is_text(cells):
+        return None
+    pointed = pc.match_substring(cells, ".")
+    grouped = pc.match_substring_regex(cells, r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$")
+    first: int = pc.index(pointed, True).as_py()
+    return first if first >= 0 and pointed.equals(grouped) else None
+
+
 def remedy(name: str, kind: Kind, text: str, is_target: bool) -> str:
     """Return what to try when `text` cannot be read as this kind."""
-    if kind == "time":
-        fix = "Dates other than year-month-day need --date-format, such as '%d/%m/%Y'."
-    elif not re.search(r"\d", text):
+    if text.startswith("#") or not re.search(r"\d", text):
         fix = f"If it stands for a missing value, pass --missing {text!r}."
+    elif kind == "time":
+        fix = "Dates other than year-month-day need --date-format, such as '%d/%m/%Y'."
     elif re.search(r"[^-+\d.,'’\s]", text):
         fix = "Save the column as plain numbers, without units or symbols."
     else:

@@ -7,6 +7,7 @@ import hashlib
 import math
 import numbers
 import reprlib
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
@@ -40,7 +41,8 @@ class Column(NamedTuple):
 
 def category_code(name: str, text: str) -> float:
     """Return a hash that a float holds exactly, so that no list of categories need be kept."""
-    digest = hashlib.blake2b(f"{name}\0{text}".encode(errors="surrogatepass"), digest_size=6)
+    label = unicodedata.normalize("NFC", f"{name}\0{text}")
+    digest = hashlib.blake2b(label.encode(errors="surrogatepass"), digest_size=6)
     return 1.0 + int.from_bytes(digest.digest(), "little")
 
 
@@ -68,7 +70,7 @@ def interpret(name: str, value: Any) -> tuple[Kind, float] | None:
     """Return the kind of a raw value and its number, or None if it is missing."""
     if isinstance(value, str):
         return "category", (_cached_code if len(value) < 200 else category_code)(name, value)
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # the latter are pandas'
+    if value is None or type(value).__name__ in {"NAType", "NaTType"}:  # the latter are pandas'
         return None
     if isinstance(value, datetime.datetime):
         naive = value.tzinfo is None

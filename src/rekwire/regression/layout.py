@@ -26,7 +26,7 @@ ENOUGH = 3  # Rows that make a category, a column or its absence familiar.
 NUMBER, CATEGORY, PHASE = 0, 1, 2
 ONE, RAMP, TENT, EQUALS, ABSENT = 0, 1, 2, 3, 4
 
-# Three small regressions follow the stream closely; see `online.py`.
+# Three small regressions follow the stream closely; see `forecasting.py`.
 DRIFT, BLEND, SCALE = 0, 1, 2
 TRACKED = 12
 PRIOR_PRECISION = (10.0, 10.0, 33.0)

@@ -35,8 +35,8 @@ class Model:
         state = self.state = self.states[0]
         state["next_refit"], state["credit"], state["drift_terms"] = FIRST_FIT, 2 * MEMORY, -1
         state["trackers"] = [new_factor(TRACKED, 1, prior) for prior in PRIOR_PRECISION]
-        # First guesses at how much each warning sign of `online.error_scale` matters.
-        state["trackers"][SCALE, :10, -1] = 0, 0.3, 0, 0.2, 0.5, 0.5, 0, 0, 0, 0.3
+        # First guesses at how much each warning sign of `forecasting.error_scale` matters.
+        state["trackers"][SCALE, :10, -1] = 0, 0.15, 0, 0.1, 0.5, 0.3, 0, 0, 0, 0.3
         self.levels = np.zeros(LEVELS, LEVEL)
         self.terms: Records = np.zeros((1, 3), FACTOR)
         self.factor: Floats = new_factor(1, 1, 1.0)

@@ -38,10 +38,12 @@ def refit(model: Model) -> None:
             table, fit = part, fresh
             _keep_only(model, recent)
             state["error_long"] = state["error_base"] = held_out
-    state["next_refit"] = state["rows"] + min(state["held"], LONGEST_WAIT)
     state["wants_refit"] = state["change"] = 0
     _install_basis(model, fit)
     _install_axes(model, fit)
+    # The wait doubles, or triples after a refit that did little better than the stream has.
+    idle = state["held"] >= 32 and state["noise"] > 0.6 * state["error_slow"]
+    state["next_refit"] = state["rows"] + min((2 if idle else 1) * state["held"], LONGEST_WAIT)
 
 
 def _remembered(model: Model, rows: slice | Ints) -> tuple[Floats, Floats]:

@@ -9,7 +9,8 @@ from rekwire.core import checks
 from rekwire.core.arrays import Floats
 from rekwire.core.errors import BadValueError
 from rekwire.core.saveable import Saveable, State
-from rekwire.regression import online
+from rekwire.core.threads import one_thread
+from rekwire.regression import forecasting, learning
 from rekwire.regression.encoding import LARGEST, SLOTS, Column, Encoder, Key, number
 from rekwire.regression.layout import (
     ANSWERED,
@@ -24,7 +25,6 @@ from rekwire.regression.layout import (
 )
 from rekwire.regression.model import Model
 from rekwire.regression.refit import refit
-from rekwire.regression.threads import one_thread
 
 CHUNK = 4096
 
@@ -129,7 +129,7 @@ class KwikRegressor(Saveable):
             self._add(self._strangers)
             self._ask(named)
         self._asked, m = None, self._model
-        if online.learn(
+        if learning.learn(
             m.states,
             m.calibration,
             m.columns,
@@ -161,7 +161,7 @@ class KwikRegressor(Saveable):
             new = [c for c in columns if (c.name, c.kind) not in self._encoder.places]
             self._add([c[:2] for c in new if not np.isnan(c.values[start:stop][labelled]).all()])
             rows, strangers = self._encoder.encode_columns(columns, start, stop)
-            count, due = online.run(
+            count, due = learning.run(
                 m.states,
                 m.calibration,
                 m.columns,
@@ -217,7 +217,7 @@ class KwikRegressor(Saveable):
             pass
         row, self._strangers = self._encoder.encode(x)
         m, self._row = self._model, np.array(row, np.float64)
-        self._answer = online.predict(
+        self._answer = forecasting.predict(
             m.states,
             m.calibration,
             m.columns,

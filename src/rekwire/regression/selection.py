@@ -148,27 +148,32 @@ def fit_basis(table: Floats, kinds: list[int], y: Floats, earlier: Records) -> F
     design = expand(terms, table)
     penalty = 2.0 * math.log(4 * (len(lines) + len(shapes)) + 2) + 1.0
     screen = Screen(table, lines, shapes) if size > 16 and len(lines) + len(shapes) else None
-    root = np.ones(size)
-    before = math.inf
-    for remaining in range(ROUNDS, -1, -1):
-        weighted, target = design * root, y * root
-        gram, moments, total = weighted @ weighted.T, weighted @ target, target @ target
-        chosen = select(gram, moments, total, fixed, MAX_CHOSEN, penalty, size)
+    gram, root, before = design @ design.T, np.ones(size), math.inf
+    for done in range(ROUNDS + 1):
+        moments, total = design @ y, float(y @ y)
+        chosen = np.sort(select(gram, moments, total, fixed, MAX_CHOSEN, penalty, size))
         terms, design = terms[chosen], design[chosen]
         gram, moments = gram[chosen][:, chosen], moments[chosen]
         weights, _ = ridge(gram, moments, total, size, 0)
         residuals = y - weights @ design
-        error = np.abs(residuals).sum()
-        if screen is None or not remaining or error > (1.0 - PROGRESS) * before:
+        error = np.abs(residuals / root).sum()
+        if screen is None or done == ROUNDS or error > (1.0 - PROGRESS) * before:
             break
-        before, root = error, robust_weights(residuals)
-        children = screen.shortlist(
-            terms, design, weights**2 * gram.diagonal(), residuals * root**2
-        )
-        terms = np.concatenate([terms, children], dtype=FACTOR)
-        design = np.concatenate([design, expand(children, table)])
+        if not done:
+            # From here on the rows are weighted, so that outliers count less.
+            root = robust_weights(residuals)
+            design *= root
+            y, residuals, gram = y * root, residuals * root, design @ design.T
+        before = error
+        children = screen.shortlist(terms, design, weights**2 * gram.diagonal(), residuals)
+        added = expand(children, table)
+        added *= root
+        terms, design = np.concatenate([terms, children], dtype=FACTOR), np.vstack([design, added])
+        cross = added @ design.T
+        gram = np.vstack([np.hstack([gram, cross[:, : len(gram)].T]), cross])
     weights, precision = ridge(gram, moments, total, size, 2)
-    residuals = y - weights @ design
+    residuals = (y - weights @ design) / root
+    design /= root
     importance = np.abs(weights) * np.sqrt(gram.diagonal() / size)
     weights[0] += centre
     importance[0] = 0.0

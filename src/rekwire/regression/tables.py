@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow as pa
 from rekwire.core import checks
 from rekwire.core.arrays import Floats, Ints
 from rekwire.core.errors import BadValueError
-from rekwire.regression.cells import Notation, guess_kind, read_cells, remedy
+from rekwire.regression.cells import Notation, doubtful_point, guess_kind, read_cells, remedy
 from rekwire.regression.encoding import Column, Kind
 from rekwire.regression.layout import MAX_COLUMNS, Records
 from rekwire.regression.sources import ENCODING_HINT, Batch, Dialect, open_source
@@ -108,6 +108,8 @@ class Table:
             if kind is None:
                 continue
             self.kinds[name] = kind
+            if kind == "number" and self._notation.doubt_points:
+                self._require_plain_points(name, cells, batch.lines)
             values, not_finite, unreadable = read_cells(name, kind, cells, self._notation)
             faults[not_finite] = f"{name} is not finite"
             faults[unreadable] = f"{name} is not a {kind}"
@@ -136,6 +138,14 @@ class Table:
             columns = [c._replace(values=np.insert(c.values, at, np.nan)) for c in columns]
         y = next(column.values for column in columns if column.name == self.target)
         return Chunk(lines, [c for c in columns if c.name != self.target], y, faults, batch.blank)
+
+    def _require_plain_points(self, name: str, cells: Any, lines: Ints) -> None:
+        if (row := doubtful_point(cells)) is not None:
+            raise BadValueError(
+                f"{self.path}, {self.place} {lines[row]}: in {cells[row].as_py()!r}, column "
+                f"{name!r}, the point may be a decimal mark or separate thousands. "
+                "Pass --decimal '.', or --decimal ',' --thousands '.'."
+            )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
