@@ -30,6 +30,7 @@ RUNS = (
     "Taxi-v4 --episodes 20",
     "CliffWalking-v1 --agent rmax --episodes 20 --horizon 100",
     "rekwire/ContCombLock-v0 --agent rekwire --episodes 300",
+    "MountainCar-v0 --episodes 3",
     "FrozenLake-v1 --agent sarsa --episodes 200",
 )
 WAYS = ("at a random moment", "in the middle of a save", "by a full disk")

@@ -1,13 +1,14 @@
 import os
 import socket
 import sys
+import threading
 import zipfile
 
 import numpy as np
 import pytest
 
 import rekwire
-from rekwire.experiments import runner
+from rekwire.experiments import pools, runner
 from rekwire.experiments.runner import Failure, run_jobs
 
 
@@ -35,6 +36,11 @@ def test_a_run_that_raises_or_dies_costs_no_other():
     assert "in square" in results[3].traceback
 
 
+def test_what_cannot_reach_a_worker_is_named():
+    with pytest.raises(rekwire.RekwireError, match="workers=1"):
+        run_jobs(make_square(), [{"x": threading.Lock()}], workers=2)
+
+
 def test_only_missing_damaged_and_crashed_runs_are_run_again(tmp_path):
     square, log = make_square(), tmp_path / "log"
     options = {"shared": {"log": log}, "out": tmp_path, "workers": 1}
@@ -51,9 +57,19 @@ def test_only_missing_damaged_and_crashed_runs_are_run_again(tmp_path):
     assert log.read_text().split() == ["2", "3", "4", "text", "5"]
 
 
-def test_results_are_the_same_in_one_process_in_two_and_on_dask(tmp_path):
-    distributed = pytest.importorskip("distributed")
+@pytest.fixture(scope="module")
+def scheduler():
+    distributed, dask = pytest.importorskip("distributed"), pytest.importorskip("dask")
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+    ):
+        yield cluster.scheduler_address
 
+
+def test_results_are_the_same_in_one_process_in_two_and_on_dask(scheduler, tmp_path):
     def compared(**where):
         found = rekwire.compare(
             "FrozenLake-v1", "auto,sarsa", seeds=3, episodes=30, eval_episodes=5, **where
@@ -67,17 +83,18 @@ def test_results_are_the_same_in_one_process_in_two_and_on_dask(tmp_path):
 
     expected = compared(workers=1)
     np.testing.assert_equal(compared(workers=2), expected)
-    with distributed.LocalCluster(
-        n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
-        found = compared(scheduler=cluster.scheduler_address, out=tmp_path)
-    np.testing.assert_equal(found, expected)
+    np.testing.assert_equal(compared(scheduler=scheduler, out=tmp_path), expected)
     assert len(list(tmp_path.glob("runs/*.npz"))) == 6
+
+
+def test_a_run_that_kills_its_dask_worker_costs_no_other(scheduler):
+    results = run_jobs(make_square(), [{"x": x} for x in (1, "die", 2)], scheduler=scheduler)
+    assert values(results) == [1, "Its process died", 4]
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(runner, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(pools, "CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

@@ -44,9 +44,7 @@ Options = Annotated[
 ]
 EvalEpisodes = Annotated[
     int | None,
-    _flag(
-        "N", "Fresh episodes that judge the result.  [default: 100; 20 for continuous observations]"
-    ),
+    _flag("N", "Fresh episodes that judge the result.  [default: up to 100]"),
 ]
 
 _FLAGS = (

@@ -1,5 +1,7 @@
 """The `rekwire` command."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -25,7 +27,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _command in (train, evaluate, report, compare, regress, audit):
-    app.command(no_args_is_help=True)(_command)
+    _first_sentence = (_command.__doc__ or "").split(".")[0]
+    app.command(no_args_is_help=True, short_help=f"{_first_sentence}.")(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -45,6 +48,7 @@ def _options(
 
 def main() -> None:
     """Run the command line. A user's mistake gets a short message and no traceback."""
+    atexit.register(gc.freeze)  # sweeping Numba's objects would only delay the exit
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may have an encoding without "±"
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -41,7 +41,7 @@ def verdict(evaluation: History, findings: Findings) -> dict[str, str]:
         cut = f"; {evaluation.cut:,} reached the time limit" if evaluation.cut else ""
         rows["Result"] = f"the policy earned {mean_and_error(evaluation)} over {fresh}{cut}"
     if findings.estimate is not None:
-        rows["Best return"] = findings.start_in_words()
+        rows["Start value"] = findings.start_in_words()
     rows["Certificate"] = str(findings.certificate or f"None. {as_flags(findings.obstacle)}")
     return rows
 

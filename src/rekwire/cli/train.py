@@ -68,9 +68,14 @@ def train(
     from rekwire.running.session import Session
     from rekwire.running.settings import Settings
 
-    given = {"env": env or env_again, "agent": agent, "seed": seed, "options": options}
+    given: dict[str, Any] = {
+        "env": env or env_again,
+        "agent": agent,
+        "seed": seed,
+        "options": options,
+    }
     given |= {"episodes": episodes, "until_gap": until_gap}
-    typed: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    typed = {name: value for name, value in given.items() if value is not None}
     typed["env_args"] = parse_pairs("--env-arg", env_arg)
     if resume and out is None:
         raise BadValueError("--resume needs --out, the folder of the run.")

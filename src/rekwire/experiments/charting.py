@@ -13,7 +13,7 @@ from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import BadValueError, unknown_name
 
-LEVELS = 25  # along a dimension that has too many values to show each
+LEVELS = 32  # along a dimension that has too many values to show each
 MAX_WRAPPED = 1024  # states of a single integer observation
 STAGE = "stage"
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 import sys
 import threading
 import time
@@ -14,10 +15,12 @@ from typing import Any
 import gymnasium
 
 from rekwire.agents.base import Agent
+from rekwire.core import checks
 from rekwire.core.errors import BadValueError, RekwireError
 from rekwire.core.files import PathLike
 from rekwire.experiments import runner
 from rekwire.experiments.comparison import Comparison
+from rekwire.experiments.pools import require_workers
 from rekwire.experiments.study import Study, list_contenders, list_seeds
 from rekwire.running.making import full_id, is_harmless, make_agent, make_env
 from rekwire.running.session import default_evaluation
@@ -53,11 +56,12 @@ def compare(
     kept, and a second call continues, also with more seeds or agents. A run that crashes is in
     `.failures` of the result, and in a warning.
     """
-    runner.require_workers(workers, scheduler)
+    require_workers(workers, scheduler)
     contenders, env_args = list_contenders(agents, options, grid), table("env_args", env_args)
     env = full_id(env) if isinstance(env, str) else env
     with _opened(env, env_args) as sample:
-        eval_episodes = default_evaluation(sample) if eval_episodes is None else eval_episodes
+        if eval_episodes is None:
+            eval_episodes = default_evaluation(sample, checks.whole("episodes", episodes))
         study = Study(env, env_args, contenders, list_seeds(seeds), episodes, eval_episodes)
         comparison = Comparison(study, threshold, window)
         _try_building(study, sample)
@@ -119,7 +123,8 @@ def trial(spec: Any, home: str, **job: Any) -> dict[str, Any]:
     def build(env: Any) -> Any:
         return make_agent(job["agent"], env, copy.deepcopy(job["options"]) | {"seed": seed})
 
-    if (kind := repr(job | {"seed": None})) not in _warmed_up:
+    kind = re.sub(r" at 0x\w+", "", repr(job | {"seed": None}))  # functions arrive as new copies
+    if kind not in _warmed_up:
         with _opened(job["env"], job["env_args"]) as env:
             if isinstance(agent := build(env), Agent):
                 train(agent, env, min(2, job["episodes"]), seed, progress=False)

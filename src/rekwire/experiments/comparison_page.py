@@ -51,7 +51,7 @@ def comparison_page(comparison: Comparison) -> Page:
     }
     if any(np.any(runs) for runs in shares.values()):
         figure = plot_curves(shares, title="Steps into the unknown", ylabel="share of steps")
-        page.figure(figure, "unknown", "An agent that keeps no account of it stays at 0.")
+        page.figure(figure, "unknown", "Flat for an agent that keeps no account of what it knows.")
     page.section("What it took", "Each dot is a run, and the bar is the median.")
     waits = {k: [curves.episodes_to(r, threshold, window) for r in v] for k, v in returns.items()}
     page.figure(_plot_waits(waits, threshold, comparison.study.episodes), "episodes")

@@ -43,6 +43,7 @@ def bootstrap(runs: ArrayLike) -> tuple[Floats, Floats, Floats]:
     """The mean over the first axis, and the ends of its 95% percentile bootstrap interval."""
     values = np.asarray(runs, float)
     count = len(values)
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    resamples = min(_RESAMPLES, max(200, 10**7 // count))  # memory grows with their product
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
     low, high = np.quantile(draws @ values / count, (0.025, 0.975), axis=0)
     return values.mean(axis=0), low, high

@@ -23,7 +23,7 @@ from rekwire.experiments.drawing import BLANK, INK, PALETTE, panel, styled
 TITLES = {"value": "Estimated value", "policy": "Recommended action", "known": "Known region"}
 _ARROWS = {"left": "<", "down": "v", "right": ">", "up": "^"}
 _GREENS = LinearSegmentedColormap.from_list("support", [BLANK, "#9fdcc4", "#00855f"])
-_FAINTEST = 1e-3  # less support than this is drawn as none
+_FAINTEST = 0.02  # less support than this is drawn as none
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Key:
         supported = found.support >= _FAINTEST
         values = found.value[np.isfinite(found.value) & (supported | ~supported.any())]
         low, high = (values.min(), values.max()) if values.size else (0, 1)
-        return cls(list(action_names), (low, high if high > low else low + 1), supported.any())
+        return cls(
+            list(action_names), (low, high if high > low else low + 1), bool(supported.any())
+        )
 
 
 def plot_map(

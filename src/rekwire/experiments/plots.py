@@ -18,7 +18,7 @@ from rekwire.experiments import curves
 from rekwire.experiments.drawing import FAINT, PALETTE, count_axis, panel, styled
 from rekwire.running.history import History
 
-_SMALL = 4.4, 3.1  # inches, so that three stay legible side by side
+_SMALL = 4.7, 3.1  # inches, so that three stay legible side by side
 _MOST_DOTS = 600
 _DASHES = ("-", "--", ":", "-.")
 

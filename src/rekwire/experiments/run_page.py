@@ -71,7 +71,11 @@ def run_page(
     if certificates:
         caption = "Bounds on the expected return from the start. All of them hold together."
         page.figure(plots.plot_certificate(certificates), "certificate", caption)
-    words = f"The best return from the start is {findings.start_in_words()}. " if len(seen) else ""
+    words = (
+        f"The best return from the first start state is {findings.start_in_words()}. "
+        if len(seen)
+        else ""
+    )
     page.section("What the agent knows", words + str(findings.certificate or findings.obstacle))
     names = action_names or _usual_names(run.settings.env, agent)
     _add_maps(page, cut, surveys, maps.Key.of(agent, surveys[len(run.history)], names))
@@ -128,8 +132,9 @@ def _add_learning(page: Page, run: Run, findings: Findings) -> None:
         tiles.append(("Certified", bounds, f"with {100 * (1 - certificate.delta):g}% confidence"))
     page.facts(tiles)
     page.section("How it learned")
-    window = counted(curves.default_window(len(history)), "episode")
-    caption = f"Dots are episodes, exploration included; the line averages the last {window}."
+    caption = "Exploration included."
+    if (window := curves.default_window(len(history))) > 1:
+        caption += f" Dots are episodes, and the line averages the last {window:,}."
     page.figure(plots.plot_learning(history), "learning", caption)
     if has_unknowns:
         caption = "Steps whose result the agent could not predict when it took them."
@@ -143,7 +148,7 @@ def _add_maps(
     figures = {k: [maps.draw_map(k, cut, found, key) for found in surveys.values()] for k in kinds}
     caption = f"{cut.note} Estimates are guesses"
     if key.has_support:
-        caption += "; only a white dot is a promise. Grey marks where the agent has not acted"
+        caption += "; only a white dot is a promise. Grey marks where the agent has no data"
     page.slider([f"after {counted(k, 'episode')}" for k in surveys], figures, f"{caption}.")
 
 

@@ -5,28 +5,21 @@ import hashlib
 import json
 import sys
 import traceback
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from rekwire.core import checks
-from rekwire.core.errors import BadValueError, RekwireError
+from rekwire.core.errors import BadValueError
 from rekwire.core.files import PathLike, replacing
+from rekwire.experiments.pools import Pool, open_pool, require_workers
 from rekwire.running.outputs import subfolder
 from rekwire.running.progress import progress_bar
-
-MAX_WORKERS = 1024
-CONNECT_SECONDS = 10
 
 Arrays = dict[str, NDArray[Any]]
 Job = Mapping[str, Any]
@@ -61,7 +54,10 @@ def run_jobs(
     results: list[Any] = [file and read_arrays(file) for file in files]
     if waiting := [index for index, result in enumerate(results) if result is None]:
         done = len(jobs) - len(waiting)
-        with _pool(workers, scheduler) as pool, progress_bar(title, len(jobs), progress) as show:
+        with (
+            open_pool(workers, scheduler) as pool,
+            progress_bar(title, len(jobs), progress) as show,
+        ):
             show(done, "starting (first use compiles)")
             failed, call = 0, functools.partial(function, **(shared or {}))
             for index, result in _finish(pool, call, jobs, waiting):
@@ -69,18 +65,10 @@ def run_jobs(
                     failed += 1
                 elif file := files[index]:
                     with replacing(file) as stream:
-                        np.savez(stream, **result)
+                        np.savez(stream, **cast(Any, result))
                 results[index], done = result, done + 1
                 show(done, f"{failed} crashed" if failed else "")
     return results
-
-
-def require_workers(workers: int | None, scheduler: str | None) -> None:
-    """Refuse a choice of workers that cannot be met."""
-    if workers is not None:
-        checks.whole("workers", workers, 1, MAX_WORKERS)
-        if scheduler is not None:
-            raise BadValueError("A Dask cluster has its own workers: pass workers or scheduler.")
 
 
 def plain(value: Any) -> Any:
@@ -120,58 +108,23 @@ def read_arrays(file: Path) -> Arrays | None:
         return None
 
 
-@dataclass(frozen=True)
-class _Pool:
-    size: int
-    deaths: tuple[type[BaseException], ...]  # how it reports a worker that died
-
-
-@contextmanager
-def _pool(workers: int | None, scheduler: str | None) -> Iterator[_Pool]:
-    if scheduler is None:
-        with joblib.parallel_config("loky", inner_max_num_threads=1):
-            yield _Pool(workers or max(2, joblib.cpu_count()), (BrokenExecutor,))
-        return
-    try:
-        import distributed
-    except ImportError:
-        raise RekwireError(
-            "A scheduler needs Dask: install rekwire with its extra 'dask'."
-        ) from None
-    try:
-        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise BadValueError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
-    with client, joblib.parallel_config("dask", client=client):
-        try:
-            size = joblib.effective_n_jobs(-1)
-        except TimeoutError:
-            raise RekwireError(f"The Dask cluster at {scheduler} has no worker.") from None
-        yield _Pool(max(2, size), (distributed.KilledWorker,))
-
-
 def _finish(
-    pool: _Pool, function: Callable[..., Any], jobs: Sequence[Job], waiting: list[int]
+    pool: Pool, function: Callable[..., Any], jobs: Sequence[Job], waiting: list[int]
 ) -> Iterator[tuple[int, Arrays | Failure]]:
     """Each result as it comes. A death stops all jobs under way, so those then run one by one."""
     batches = [waiting]
     while batches:
         batch = dict.fromkeys(batches.pop())
         alone = len(batch) == 1
-        parallel = joblib.Parallel(pool.size, return_as="generator_unordered", batch_size=1)
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", r".*tasks .* (cancelled|not used)", UserWarning)
-                calls = [joblib.delayed(_attempt)(function, index, jobs[index]) for index in batch]
-                for index, result in parallel(calls):
-                    del batch[index]
-                    yield index, result
-        except pool.deaths:
-            left = list(batch)
-            if alone:
-                yield left[0], Failure("Its process died: a crash in native code, or no memory.")
-            else:
-                batches += filter(None, [left[pool.size :], *([i] for i in left[: pool.size])])
+        calls = [functools.partial(_attempt, function, index, jobs[index]) for index in batch]
+        for index, result in pool.results(calls):
+            del batch[index]
+            yield index, result
+        left = list(batch)
+        if alone and left:
+            yield left[0], Failure("Its process died: a crash in native code, or no memory.")
+        else:
+            batches += filter(None, [left[pool.size :], *([i] for i in left[: pool.size])])
 
 
 def _attempt(function: Callable[..., Any], index: int, job: Job) -> tuple[int, Arrays | Failure]:

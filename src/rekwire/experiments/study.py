@@ -78,7 +78,7 @@ class Study:
             for c in self.contenders
         )
         count = len(self.seeds)
-        rest = {"env_args": self.env_args} if self.env_args else {}
+        rest: dict[str, Any] = {"env_args": self.env_args} if self.env_args else {}
         rest |= {"seeds": count if self.seeds == list(range(count)) else self.seeds}
         rest |= {"episodes": self.episodes, "eval_episodes": self.eval_episodes, **more}
         arguments = ", ".join(f"{name}={value!r}" for name, value in rest.items())

@@ -75,10 +75,10 @@ class Findings:
 
     def start_in_words(self) -> str:
         """What is known of the best return from the start."""
-        low, high = self.interval
+        low, high = bounds_text(*self.interval)
+        between = f"between {low} and {high}"
         if self.value is not None:
-            return f"known: {number(self.value)}, between {' and '.join(bounds_text(low, high))}"
+            return f"known: {low}" if low == high else f"known: {number(self.value)}, {between}"
         guess = "" if self.estimate is None else f"; the best guess is {number(self.estimate)}"
-        if math.isfinite(high - low):
-            return f"not known yet: between {' and '.join(bounds_text(low, high))}{guess}"
-        return f"not known{guess}"
+        is_bounded = all(map(math.isfinite, self.interval))
+        return f"not known yet: {between}{guess}" if is_bounded else f"not known{guess}"

@@ -95,13 +95,16 @@ class Run:
         return f"{command} --out {shlex.quote(str(self.path))} --resume"
 
     def extend(self, episodes: int | None, until_gap: float | None) -> None:
-        """Change how long to train. None keeps a setting, but a new gap lifts the old limit."""
+        """Get ready to train on. None keeps a setting, but a new gap lifts the old limit."""
         done, settings = len(self.history), self.settings
         if episodes is not None and episodes < done:
             raise BadValueError(
                 f"{self.path} already has {done:,} episodes, and --episodes counts from the start "
                 "of the run. Pass a larger number."
             )
+        for name, version in outputs.versions().items():
+            if not (old := self.versions.get(name, "")).endswith(version):
+                self.versions[name] = f"{old} then {version}"[-200:]
         if until_gap not in (None, settings.until_gap):
             self.earlier += [replace(settings, episodes=done)] if done else []
             self.settings = replace(settings, episodes=episodes, until_gap=until_gap)

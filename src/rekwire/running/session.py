@@ -25,9 +25,9 @@ CHECKPOINT_SECONDS = 1.0
 _SAVING_SHARE = 0.05  # of the time, at most, so that a large agent is saved less often
 
 
-def default_evaluation(env: Any) -> int:
-    """How many episodes judge a policy; continuous problems cost more a step."""
-    return 100 if Task.of(env).observations.countable else 20
+def default_evaluation(env: Any, trained: int) -> int:
+    """How many episodes judge a policy. Trials may be dear, and so are continuous steps."""
+    return min(100 if Task.of(env).observations.countable else 20, max(10, trained))
 
 
 def next_snapshot(episodes: int) -> int:
@@ -113,8 +113,6 @@ class Session:
         """
         run = self.run
         self.check(evaluation)
-        if evaluation is None:
-            evaluation = default_evaluation(self.env)
         if run.folder:
             run.sweep()
             run.sights.measure(self.env)
@@ -126,6 +124,8 @@ class Session:
             self._withdraw_promises(error)
             raise
         self._checkpoint()
+        if evaluation is None:
+            evaluation = default_evaluation(self.env, len(run.history))
         if evaluation not in (0, len(run.evaluation)):
             seed = run.settings.seed
             run.evaluation = evaluate(self.agent, self.env, evaluation, seed, progress=progress)
@@ -175,6 +175,8 @@ class Session:
     def _pause(self, interrupt: threading.Event) -> None:
         if interrupt.is_set():
             self._checkpoint()
+            if self.run.folder:
+                self.run.export()
             raise Interrupted(self.run.history)
         if time.monotonic() >= self._due:
             self._checkpoint()
