@@ -62,11 +62,12 @@ class Agent(Saveable, ABC):
     def act(self, observation: Any, info: Info | None = None) -> Any:
         """The next action while learning. Acting again before `observe` replaces it."""
         state = self.task.observations.vector(observation)
-        mask = self._mask(observation, state, info)
+        mask = (masks := self._masks).everything
+        if info or masks.in_use:
+            masks.remember(state, mask := self._mask(observation, state, info))
         if self._stage == 0 and self._pending is None:
             self._begin_episode(state, mask)
         action, self.knew = self._act(state, self._stage, mask)
-        self._masks.remember(state, mask)
         self._pending = state, mask, action
         return self.task.actions.value(action)
 
@@ -87,27 +88,29 @@ class Agent(Saveable, ABC):
         if self._pending is None:
             raise RekwireError("observe() reports the result of an action: call act() first.")
         state, mask, index = self._pending
-        index, vector = self._applied(action, index)
-        reward = checks.finite("The reward", reward)
-        next_state = self.task.observations.vector(next_observation)
-        complete = bool(terminated) or self._stage + 1 == self.objective.horizon
-        last = complete or bool(truncated) or self._stage + 1 == self.task.horizon
-        next_mask = self._next_mask(next_observation, next_state, info, terminated, last)
-        step = Transition(
-            state, mask, self._stage, index, reward, next_state, next_mask,
-            bool(terminated), last, vector,
-        )  # fmt: skip
+        task, objective, masks, stage = self.task, self.objective, self._masks, self._stage
+        index, vector = (
+            (index, task.actions.rows[index]) if action is None else self._applied(action)
+        )
+        reward, terminated = checks.finite("The reward", reward), bool(terminated)
+        next_state, next_mask = task.observations.vector(next_observation), masks.everything
+        complete = terminated or stage + 1 == objective.horizon
+        last = complete or bool(truncated) or stage + 1 == task.horizon
+        if info or masks.in_use:
+            next_mask = self._next_mask(next_observation, next_state, info, terminated, last)
+        fields = state, mask, stage, index, reward, next_state, next_mask, terminated, last, vector
         try:
-            self.objective.check_reward(reward)
-            if complete and self.objective.return_range:
-                self.objective.check_returns([*self._rewards, reward])
-            self._learn(step)
+            if objective.reward_range:
+                objective.check_reward(reward)
+            if complete and objective.return_range:
+                objective.check_returns([*self._rewards, reward])
+            self._learn(tuple.__new__(Transition, fields))  # half the time of Transition(...)
         except BrokenAssumptionError as error:
             raise self.refute(error) from None
-        self._masks.remember(next_state, next_mask)
-        self._pending = None
-        self._stage += 1
-        if self.objective.return_range:
+        if next_mask is not masks.everything:
+            masks.remember(next_state, next_mask)
+        self._pending, self._stage = None, stage + 1
+        if objective.return_range:
             self._rewards.append(reward)
         if last:
             self.end_episode()
@@ -247,7 +250,7 @@ class Agent(Saveable, ABC):
 
     def _mask(self, observation: Any, state: Floats, info: Info | None) -> Bools:
         mask = self._masks.find(observation, state, info)
-        if mask is not self._masks.everything and not mask.any():
+        if mask is self._masks.nothing:
             raise BadValueError(f"The action mask allows no action in {observation!r}.")
         return mask
 
@@ -259,20 +262,17 @@ class Agent(Saveable, ABC):
         if not last:
             return self._mask(observation, state, info)
         mask = self._masks.find(observation, state, info)  # may be empty once time is up
-        return mask if mask.any() else self._masks.recall(state)
+        return self._masks.recall(state) if mask is self._masks.nothing else mask
 
-    def _applied(self, action: Any, chosen: int) -> tuple[int, Floats]:
-        actions = self.task.actions
-        if action is None:
-            return chosen, actions.vectors[chosen]
-        return actions.index(action), actions.columns.vector(action)
+    def _applied(self, action: Any) -> tuple[int, Floats]:
+        return self.task.actions.index(action), self.task.actions.columns.vector(action)
 
     def _logged(self, row: Any) -> Transition:
-        if not isinstance(row, tuple | list) or len(row) != 5 or row[1] is None:
+        if not isinstance(row, tuple | list) or len(row) != 5:
             raise BadValueError("pass (observation, action, reward, next_observation, terminated).")
         observation, action, reward, next_observation, terminated = row
         state, next_state = map(self.task.observations.vector, (observation, next_observation))
-        index, vector = self._applied(action, 0)
+        index, vector = self._applied(action)
         reward = checks.finite("The reward", reward)
         self.objective.check_reward(reward)
         if terminated not in (0, 1):

@@ -22,7 +22,10 @@ class Masks(Saveable):
             raise BadValueError("action_mask must be a function of (observation, info).")
         self.task, self.function = env, function
         self.everything: Bools = np.ones(env.actions.count, np.bool_)
+        self.nothing = ~self.everything
+        self.in_use = function is not None  # or a mask has been seen
         self._seen: dict[bytes, Bools] = {}
+        self._checked_before: dict[tuple[Any, ...], Bools] = {}
 
     def find(self, observation: Any, state: Floats, info: Info | None) -> Bools:
         """The mask that `info` gives, or else the one last seen in `state`."""
@@ -45,16 +48,22 @@ class Masks(Saveable):
         """Keep `mask` for queries that come without an info."""
         if mask is not self.everything:
             self._seen[state.tobytes()] = mask
+            self.in_use = True
 
     def _checked(self, given: Any) -> Bools:
         array = np.asarray(given)
-        count = len(self.everything)
+        key, count = (array.dtype, array.shape, array.tobytes()), len(self.everything)
+        if (mask := self._checked_before.get(key)) is not None:
+            return mask
         if array.shape != (count,) or not set(array.tolist()) <= {0, 1}:
             raise BadValueError(
                 f"The action mask is {given!r}; it must hold True or False (or 1 or 0) for each "
                 f"of the {count} actions."
             )
-        return array.astype(np.bool_)
+        mask = array.astype(np.bool_) if array.any() else self.nothing
+        if len(self._checked_before) < 1024 and not array.dtype.hasobject:
+            self._checked_before[key] = mask
+        return mask
 
     def state(self) -> dict[str, Any]:
         states = np.frombuffer(b"".join(self._seen)).reshape(-1, self.task.observations.size)
@@ -66,4 +75,5 @@ class Masks(Saveable):
         masks = saved_array("masks", state["masks"], bool, (len(states), len(self.everything)))
         if not masks.any(axis=1).all():
             raise BadValueError("A saved action mask allows no action.")
+        self.in_use |= len(states) > 0
         self._seen = {row.tobytes(): mask for row, mask in zip(states, masks, strict=True)}

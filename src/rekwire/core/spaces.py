@@ -97,6 +97,8 @@ class Columns:
             (int(i), max(self.low[i].item(), 1 - _EXACT), min(self.high[i].item(), _EXACT - 1))
             for i in np.flatnonzero(self.discrete)
         ]
+        is_lone = leaves[0] is space and self.size == 1 and self.countable
+        self._lone_integer = tuple(map(int, self._integers[0][1:])) if is_lone else (1, 0)
 
     @property
     def count(self) -> int | None:
@@ -106,6 +108,11 @@ class Columns:
 
     def vector(self, value: Any) -> Floats:
         """`value` as a new vector. Integers must be in bounds; other columns may stray."""
+        if (
+            type(value) in (int, np.int64)
+            and self._lone_integer[0] <= value <= self._lone_integer[1]
+        ):
+            return np.array((value,), np.float64)
         try:
             flat = np.array(value, np.float64) if self._is_flat else _flatten(self.space, value)
             if flat.shape != (self.size,):
@@ -118,7 +125,7 @@ class Columns:
         for index, low, high in self._integers:
             if not (low <= numbers[index] <= high and numbers[index].is_integer()):
                 raise self._misfit(value, f"is outside the space {self.space}")
-        if self._integers and type(value) is not int:
+        if self._integers:
             flat += 0.0  # -0.0 and 0.0 must have the same bytes, which serve as keys
         return flat
 
@@ -153,6 +160,7 @@ class Actions:
         ]
         self.count = int(count)
         self.vectors: Floats = np.array(list(itertools.product(*levels)), np.float64)
+        self.rows = list(self.vectors)  # quicker to index than the array
         self._values = [columns.value(vector) for vector in self.vectors]
 
     def value(self, index: int) -> Any:

@@ -17,7 +17,8 @@ from rekwire.planning.finite.guess import Forecast, Guess
 from rekwire.planning.finite.routes import find_route, owed_tries
 from rekwire.planning.finite.tally import Tally
 
-K = dict(dev=0.3, margin=0.1, far=1000, news=0.02)
+K = dict(pw=2, every=2, dev=0.3, margin=0.1, far=1000, news=0.02)
+_GROWTH = 1.03  # in the number of states, to count as finding more
 _WORK_PER_STEP = 500  # planning that is always affordable, in outcomes visited
 _WORK_PER_PLAN = 50_000  # the fixed cost of a plan, in the same unit
 
@@ -40,6 +41,7 @@ class Frontier(Planner):
         "_episodes",
         "_nodes",
         "_grew_in",
+        "_far",
     )
 
     def attach(self, model: Any, objective: Objective, random: Random) -> None:
@@ -53,6 +55,7 @@ class Frontier(Planner):
         self._span = 0.0  # the largest size of a reward, when the plan was made
         self._planned_at = self._episodes = self._nodes = self._grew_in = 0
         self._enough = 1  # the tries that an action is owed while it shows no randomness
+        self._far = False
         self._searched = False  # for an owed try, and in vain
         self._route: list[list[int]] = []
         self._seen: Bools = np.zeros(0, bool)
@@ -60,12 +63,15 @@ class Frontier(Planner):
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self._route, self._searched = [], False
-        if len(self.tally) > self._nodes:
+        if len(self.tally) > _GROWTH * self._nodes:
             self._nodes, self._grew_in = len(self.tally), self._episodes
         self._episodes += 1
-        credit = (self.tally.steps - self._planned_at) * _WORK_PER_STEP
-        if self._hopeful and credit > self._hopeful.work + _WORK_PER_PLAN:
-            self._hopeful = None
+        if self._hopeful:
+            spare = (self.tally.steps - self._planned_at) * _WORK_PER_STEP - self._hopeful.work
+            if spare > (
+                -_WORK_PER_PLAN if self._far != self._should_range_far() else _WORK_PER_PLAN
+            ):
+                self._hopeful = None
 
     def explore(self, state: Floats, stage: int, mask: Bools) -> int:
         tally = self.tally
@@ -136,28 +142,36 @@ class Frontier(Planner):
             self._advice = _Advice(self.tally)
         return self._advice
 
+    def _is_finding(self) -> bool:
+        """Whether new states turned up in the later half of the run."""
+        return self._episodes < 2 * self._grew_in + 3 * K["every"]
+
+    def _should_range_far(self) -> bool:
+        """Every other episode while finding; after that ever more rarely, if the world is random."""
+        if self._is_finding():
+            return self._episodes % K["every"] == 0
+        quiet = self._episodes - self._grew_in
+        return math.isqrt(quiet) ** 2 == quiet and self.tally.outcomes > self.tally.tried
+
     def _replan(self) -> Guess:
         tally, objective = self.tally, self.objective
         forecast = Forecast(tally, literal=objective.deterministic)
         sober = forecast.sober_plan(precision=1e-4)
         lowest, highest = tally.rewards_seen()
-        quiet = self._episodes - self._grew_in  # since a new state turned up
-        finding = quiet < self._grew_in + 6
-        if finding:
-            far = self._episodes % 2 == 0
-        else:
-            far = math.isqrt(quiet) ** 2 == quiet and tally.outcomes > tally.tried
+        far = self._far = self._should_range_far()
         # Even an action that looks settled is retried, ever more rarely, in case it hides a prize.
         rounds = self._episodes / max(tally.tried, 1)
         self._enough = 1 + int(min(0.3 * rounds, 3 * math.sqrt(forecast.random_share * rounds)))
-        if finding and self._enough == 1 and forecast.shares[0] < 0.2:
+        if self._is_finding() and self._enough == 1 and forecast.shares[0] < 0.2:
             self._enough = 0  # where all is noisy, an untried action is much like its siblings
         margin = forecast.scale * (K["far"] if far else K["margin"])
         best = sober.values.max(axis=1)[sober.row(np.arange(len(sober.unknowns)))]
         boldness = K["dev"] * math.log1p(self._episodes / 30)
         if far or lowest == highest:
             boldness = 1e-9
-        outlook = np.array([objective.discount, 1e-5 * margin, self._enough, 0, boldness])
+        # Where each state has a great many outcomes, one more seldom leads anywhere new.
+        hope = min(1.0, 12 * len(tally) / max(tally.outcomes, 1)) ** K["pw"]
+        outlook = np.array([objective.discount, 1e-5 * margin, self._enough, hope, boldness])
         hopeful = forecast.plan(outlook, np.maximum(best, highest) + margin, 1e-4 * margin)
         hopeful.work += sober.work
         self._news, self._planned_at = 0.0, tally.steps

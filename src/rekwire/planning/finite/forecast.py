@@ -18,7 +18,7 @@ from rekwire.planning.finite.outcomes import COUNT, END, MEAN, SIZE, SPREAD, STA
 KINDS = np.array(
     [(1, 1, 0.4)]
     + [(size, weight, 0.025) for size in (2, 3, 4, 6) for weight in (1, 30)]
-    + [(0, weight, 0.08) for weight in (0.5, 2, 8, 32, 200)]
+    + [(0, weight, 0.4 / 3) for weight in (0.5, 2, 8)]
 )
 _RELIABLE = 10.0  # visits past which an action's frequencies say little more about the pool
 _FRESH_NAMES = 20.0  # a fresh outcome is taken for one among so many

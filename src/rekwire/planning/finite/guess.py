@@ -30,13 +30,6 @@ _PRIOR_PAIRS = 2.0
 Tables = tuple[Floats, Floats]
 
 
-def _tables(tally: Tally, first: int, stop: int, shares: Floats, reward_variance: float) -> Tables:
-    buffers = tally.pairs.buffer, tally.targets.buffer, tally.stats.buffer
-    moves, sums = gather(*buffers, first, stop, 1)
-    predict(moves, sums, judge(moves, sums, shares), reward_variance)
-    return moves, sums
-
-
 class Forecast:
     """What a tally, as it is now, makes likely."""
 
@@ -48,10 +41,11 @@ class Forecast:
         stride = 1 + tally.tried // _SAMPLE
         moves, sums = gather(*tally.arrays(), 0, len(tally), stride)
         fits = judge(moves, sums, np.ones(len(KINDS)))[sums[..., TRIES] > 1]
-        self.shares = prior = KINDS[:, 2].copy()
-        for _ in range(15):  # expectation-maximisation
-            explained = self.shares * (fits / (fits * self.shares).sum(1, keepdims=True)).sum(0)
-            self.shares = (explained + _PRIOR_PAIRS * prior) / (len(fits) + _PRIOR_PAIRS)
+        self.shares = KINDS[:, 2].copy()
+        prior = _PRIOR_PAIRS * self.shares
+        for _ in range(10):  # expectation-maximisation
+            explained = self.shares * ((1 / (fits @ self.shares)) @ fits)
+            self.shares = (explained + prior) / (len(fits) + _PRIOR_PAIRS)
         noisy = sums[sums[..., NOISE] > 0]
         freedom = np.maximum(noisy[:, TRIES] - (noisy[:, LAST] - noisy[:, FIRST]), 1)
         self.reward_variance = float((noisy[:, NOISE] / freedom).sum() / max(len(fits), 1))
@@ -63,12 +57,14 @@ class Forecast:
     @cached_property
     def tables(self) -> Tables:
         """(moves, sums), as forecast.py describes them."""
-        return _tables(self.tally, 0, len(self.tally), self.shares, self.reward_variance)
+        moves, sums = gather(*self.tally.arrays(), 0, len(self.tally), 1)
+        predict(moves, sums, judge(moves, sums, self.shares), self.reward_variance)
+        return moves, sums
 
     def sober_plan(self, precision: float) -> "Guess":
         """Values with no optimism, to a `precision` given as a share of the rewards' scale."""
         objective = self.tally.objective
-        outlook = np.array([objective.discount, 1e-9 * self.scale, 1, math.inf, 0])
+        outlook = np.array([objective.discount, 1e-9 * self.scale, 1, 0, 0])
         worst = objective.value_limits(self.tally.rewards_seen())[0]
         return self.plan(outlook, worst, precision * self.scale)
 
@@ -111,9 +107,11 @@ class Guess:
 
     def action_values(self, tally: Tally, node: int, stage: int) -> Floats:
         """The worth of each action, from the node's latest counts and the planned values."""
-        tables = _tables(tally, node, node + 1, self.shares, self.reward_variance)
-        unknown = self.unknowns[stage if len(self.unknowns) > 1 else 0 :]
-        return self.stage_values(tables, stage, unknown)[0]  # type: ignore[no-any-return]
+        return guessing.latest_values(
+            tally.pairs.buffer, tally.targets.buffer, tally.stats.buffer, node,
+            self.shares, self.reward_variance, self.values, self.row(stage + 1),
+            self.unknowns.item(stage if tally.objective.horizon else 0), self.outlook,
+        )  # fmt: skip
 
     def stage_values(self, tables: Tables, stage: int, unknowns: Floats) -> Floats:
         """Action values for each node of `tables`; `unknowns` is by node."""

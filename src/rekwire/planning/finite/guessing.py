@@ -21,14 +21,17 @@ from rekwire.planning.finite.forecast import (
     TIMES,
     TRIES,
     VARIED,
+    gather,
+    judge,
+    predict,
 )
 
 # The entries of an `outlook` array:
 # - STEP_COST breaks ties in favour of getting there sooner.
 # - An action is worth `unknown` until tried ENOUGH times or seen to vary.
-# - A fresh outcome is worth the node's usual ones, or `unknown` - MODESTY if that is more.
+# - A fresh outcome is worth the node's usual ones or, with probability HOPE, `unknown`.
 # - BOLDNESS adds standard errors, and undoes shrinkage so that a lucky action is tried again.
-DISCOUNT, STEP_COST, ENOUGH, MODESTY, BOLDNESS = range(5)
+DISCOUNT, STEP_COST, ENOUGH, HOPE, BOLDNESS = range(5)
 
 
 @portable(checked=False)
@@ -74,7 +77,7 @@ def action_values(
             if choosing:
                 variance += max(square - mean**2, 0.0) * boldness**2
             value += math.sqrt(variance / (tries + 1))
-        hope = unknown - outlook[MODESTY] - pooled_worth / weight
+        hope = outlook[HOPE] * (unknown - pooled_worth / weight)
         q[action] = value + fresh * max(hope, 0.0) - outlook[STEP_COST]
 
 
@@ -86,6 +89,19 @@ def stage_values(
     q, choosing = np.empty(sums.shape[:2]), np.bool_(True)
     for node in range(len(sums)):
         action_values(moves, sums, node, following, unknowns[node], outlook, choosing, q[node])
+    return q
+
+
+@kernel
+def latest_values(
+    pairs: Ints, targets: Ints, stats: Floats, node: int, shares: Floats, reward_variance: float,
+    values: Floats, row: int, unknown: float, outlook: Floats,
+) -> Floats:  # fmt: skip
+    """`action_values` for choosing in one node, from its counts as they are now."""
+    moves, sums = gather(pairs, targets, stats, node, node + 1, np.int64(1))
+    predict(moves, sums, judge(moves, sums, shares), reward_variance)
+    q = np.empty(pairs.shape[1])
+    action_values(moves, sums, np.int64(0), values[row], unknown, outlook, np.bool_(True), q)
     return q
 
 
