@@ -37,9 +37,10 @@ def scale(scratch: str, sizes: tuple[int, ...]) -> Iterator[tuple[object, ...]]:
     cost(f"{LONG_RUN} --episodes 1 --out {scratch}/compiling")
     cost(f"report {scratch}/compiling")
     for episodes in sizes:
-        folder = Path(scratch, f"long-{episodes}")
-        unkept = cost(f"{LONG_RUN} --episodes {episodes}")[0]
-        costs = *cost(f"{LONG_RUN} --episodes {episodes} --out {folder}"), *cost(f"report {folder}")
+        folders = [Path(scratch, f"long-{episodes}-{k}") for k in range(2)]
+        line, folder = f"{LONG_RUN} --episodes {episodes}", folders[0]
+        unkept = min(cost(line)[0] for _ in folders)
+        costs = *min(cost(f"{line} --out {out}") for out in folders), *cost(f"report {folder}")
         yield f"{episodes:,}", unkept, *costs, (folder / "report.html").stat().st_size / 1e6
 
 

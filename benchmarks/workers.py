@@ -32,7 +32,7 @@ def measure(workers: int, seeds: int) -> tuple[float, Any]:
 
 
 def main() -> None:
-    seeds = 2 if harness.arguments(__doc__).quick else 20
+    seeds = 2 if harness.arguments(__doc__).quick else 26
     (one, expected), (two, found) = measure(1, seeds), measure(2, seeds)
     if found != expected:
         raise SystemExit("Two workers gave other results than one.")

@@ -131,6 +131,17 @@ def test_any_damage_gives_a_result_or_a_message(honest, tmp_path_factory, data):
     assert "\x1b" not in outcome.out + outcome.err
 
 
+@pytest.mark.parametrize(
+    ("part", "name", "junk"),
+    [("history", "returns", np.full(3, 1.7e308)), ("sights", "rows", np.zeros((2, 5)))],
+)
+def test_numbers_that_cannot_be_drawn_are_refused(honest, tmp_path, part, name, junk):
+    agent, attached = honest
+    damaged = attached | {part: attached[part] | {name: junk}}
+    saving.write(agent, tmp_path / "agent.rekwire", damaged)
+    assert refusal(f"report {tmp_path}").startswith("Error: ")
+
+
 def test_a_saved_agent_alone_or_half_a_file_is_no_run(honest, tmp_path):
     rekwire.save(honest[0], path := tmp_path / "agent.rekwire")
     assert "not written by `rekwire train`" in refusal(f"evaluate {tmp_path}")

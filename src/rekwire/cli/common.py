@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,6 +51,17 @@ def parse_pairs(
 def emit(as_json: bool, result: dict[str, Any], text: str) -> None:
     """Print `text`, or `result` as strict JSON, in which what is not finite is null."""
     print(json.dumps(_finite(result)) if as_json else printable(text))
+
+
+@contextmanager
+def stoppable(out: Path | None) -> Iterator[None]:
+    """Turn Ctrl-C among many runs into a word on how to continue."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        kept = "The same command continues" if out else "With --out, finished runs are kept"
+        typer.echo(f"Stopped. {kept}.", err=True)
+        raise typer.Exit(130) from None
 
 
 def printable(text: str) -> str:

@@ -16,6 +16,7 @@ from rekwire.cli.common import (
     emit,
     parse_pairs,
     parse_value,
+    stoppable,
 )
 
 
@@ -91,14 +92,9 @@ def compare(
     given |= {"window": window, "eval_episodes": eval_episodes}
     settings |= {name: value for name, value in given.items() if value is not None}
     settings |= {name: table(name, settings.get(name)) | typed for name, typed in tables.items()}
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* gave no result")  # the text below has it
-            result = comparing.compare(**settings, out=out, workers=workers, scheduler=scheduler)
-    except KeyboardInterrupt:
-        kept = "The same command continues" if out else "With --out, finished runs are kept"
-        typer.echo(f"Stopped. {kept}.", err=True)
-        raise typer.Exit(130) from None
+    with stoppable(out), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* gave no result")  # the text below has it
+        result = comparing.compare(**settings, out=out, workers=workers, scheduler=scheduler)
     text = f"{result}\n\nMeans over seeds, with 95% intervals; episodes and CPU time are medians."
     if out:
         folder = shlex.quote(str(out))

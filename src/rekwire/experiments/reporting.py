@@ -45,6 +45,8 @@ def report(
         page = comparison_page(Comparison.open(source))
     elif Path(source).is_file() and Path(source).suffix != ".rekwire":
         page = predictions_page(Path(source))
+    elif Path(source, "reproduction.json").is_file():
+        raise BadValueError(f"rekwire reproduce writes its own page: open {source}/report.html.")
     else:
         raise BadValueError(
             f"There is nothing to report on at {source}. Name the --out of rekwire train, "

@@ -128,8 +128,9 @@ def _add_learning(page: Page, run: Run, findings: Findings) -> None:
         at_first = f"at the end; {unknown_share(history[: len(last)]):.0%} at first"
         tiles.append(("Unknown steps", f"{unknown_share(last):.0%}", at_first))
     if certificate := findings.certificate:
-        bounds = " to ".join(bounds_text(certificate.lower, certificate.upper))
-        tiles.append(("Certified", bounds, f"with {100 * (1 - certificate.delta):g}% confidence"))
+        bounds = " to ".join(dict.fromkeys(bounds_text(certificate.lower, certificate.upper)))
+        note = f"with {100 * (1 - certificate.delta):g}% confidence"
+        tiles.append(("Certified", bounds, note + ", from one start" * certificate.one_start))
     page.facts(tiles)
     page.section("How it learned")
     caption = "Exploration included."

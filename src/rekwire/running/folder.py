@@ -10,8 +10,6 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from rekwire.core import checks
 from rekwire.core.errors import BadValueError
 from rekwire.core.files import PathLike
@@ -165,7 +163,7 @@ def history_rows(history: History) -> Any:
 
 def restored_history(saved: Any) -> History:
     """The history whose arrays, by name, came from a file."""
-    blank, shape, far = History.blank(0), (len(saved["returns"]),), np.finfo(float).max
+    blank, shape, far = History.blank(0), (len(saved["returns"]),), 1e300
     limits = {"returns": (-far, far), "lengths": (1, 2**31), "unknown_steps": (0, 2**31)}
     names = [entry.name for entry in fields(History)]
     return History(

@@ -61,7 +61,7 @@ class Sights(Saveable):
         checks.whole("width", self.width, 0, _KEPT)
         checks.whole("stride", self._stride)
         rows = saved_array("rows", state["rows"], float, (None, None), (-_FAR, _FAR))
-        self._rows = list(rows[:_KEPT])
+        self._rows = list(rows[:_KEPT]) if rows.size else []
 
 
 class _Watched(gymnasium.ObservationWrapper[Any, Any, Any]):
