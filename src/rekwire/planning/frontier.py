@@ -13,11 +13,17 @@ from rekwire.core.random import Random
 from rekwire.core.saveable import State, saved_array
 from rekwire.core.transition import Transition
 from rekwire.planning.base import Planner
+from rekwire.planning.finite.advice import Advice
 from rekwire.planning.finite.guess import Forecast, Guess
 from rekwire.planning.finite.routes import find_route, owed_tries
 from rekwire.planning.finite.tally import Tally
 
-K = dict(pw=2, every=2, dev=0.3, margin=0.1, far=1000, news=0.02)
+# Optimism: how far an unknown beats the best state known, in units of the rewards' range.
+_NEAR_MARGIN, _FAR_MARGIN = 0.1, 1000.0
+_NEAR_HOPE = 0.3  # the chance that a fresh outcome is such an unknown, once rewards have varied
+_CARRIED = 0.3  # standard errors that a plan passes backwards
+_FAR_EVERY = 3  # episodes, while new states turn up
+_NEWS = 0.05  # replan when Σ 1/visits over the steps since the plan passes this share of the pairs
 _GROWTH = 1.03  # in the number of states, to count as finding more
 _WORK_PER_STEP = 500  # planning that is always affordable, in outcomes visited
 _WORK_PER_PLAN = 50_000  # the fixed cost of a plan, in the same unit
@@ -42,6 +48,7 @@ class Frontier(Planner):
         "_nodes",
         "_grew_in",
         "_far",
+        "_hope",
     )
 
     def attach(self, model: Any, objective: Objective, random: Random) -> None:
@@ -55,11 +62,11 @@ class Frontier(Planner):
         self._span = 0.0  # the largest size of a reward, when the plan was made
         self._planned_at = self._episodes = self._nodes = self._grew_in = 0
         self._enough = 1  # the tries that an action is owed while it shows no randomness
-        self._far = False
+        self._far, self._hope = False, 1.0
         self._searched = False  # for an owed try, and in vain
         self._route: list[list[int]] = []
         self._seen: Bools = np.zeros(0, bool)
-        self._advice: _Advice | None = None
+        self._advice: Advice | None = None
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self._route, self._searched = [], False
@@ -92,7 +99,7 @@ class Frontier(Planner):
     def notice(self, step: Transition) -> None:
         tally = self.tally
         self._news += 1 / tally.latest_visits
-        if self._news > K["news"] * tally.tried or abs(step.reward) > 1.1 * self._span:
+        if self._news > _NEWS * tally.tried or abs(step.reward) > 1.1 * self._span:
             self._hopeful = None
 
     def recommend(self, state: Floats, stage: int, mask: Bools) -> int:
@@ -107,9 +114,7 @@ class Frontier(Planner):
         return float(self._advise().action_values(self.tally.find(state, stage), stage)[mask].max())
 
     def policy(self, tally: Tally) -> Ints:
-        advice, stages = self._advise(), range(self.objective.horizon or 1) if tally.staged else [0]
-        masked = (np.where(tally.masks.array, advice.table(stage), -np.inf) for stage in stages)
-        return np.array([values.argmax(axis=1) for values in masked])
+        return self._advise().policy()
 
     def state(self) -> dict[str, Any]:
         route = np.array(self._route, np.int64).reshape(-1, 2)
@@ -137,62 +142,51 @@ class Frontier(Planner):
         self._searched = not self._route
         return self._route.pop()[1] if self._route else None
 
-    def _advise(self) -> "_Advice":
+    def _advise(self) -> Advice:
         if self._advice is None or self._advice.version != self.tally.version:
-            self._advice = _Advice(self.tally)
+            self._advice = Advice(self.tally)
         return self._advice
 
     def _is_finding(self) -> bool:
         """Whether new states turned up in the later half of the run."""
-        return self._episodes < 2 * self._grew_in + 3 * K["every"]
+        return self._episodes < 2 * self._grew_in + 3 * _FAR_EVERY
 
     def _should_range_far(self) -> bool:
-        """Every other episode while finding; after that ever more rarely, if the world is random."""
-        if self._is_finding():
-            return self._episodes % K["every"] == 0
+        """Often while finding; after that ever more rarely, if the world is random."""
+        if self._is_finding() and self._hope > 0.5:
+            return self._episodes % _FAR_EVERY == 0
         quiet = self._episodes - self._grew_in
         return math.isqrt(quiet) ** 2 == quiet and self.tally.outcomes > self.tally.tried
+
+    def _tries_owed(self, forecast: Forecast) -> int:
+        # Even an action that looks settled is retried, ever more rarely, in case it hides a prize.
+        rounds = self._episodes / max(self.tally.tried, 1)
+        retries = int(min(0.3 * rounds, 3 * math.sqrt(forecast.random_share * rounds)))
+        # Where all is noisy an untried action is much like its siblings, so new states come first.
+        can_wait = self._is_finding() and forecast.shares[0] < 0.2
+        return 0 if can_wait and not retries else 1 + retries
 
     def _replan(self) -> Guess:
         tally, objective = self.tally, self.objective
         forecast = Forecast(tally, literal=objective.deterministic)
-        sober = forecast.sober_plan(precision=1e-4)
         lowest, highest = tally.rewards_seen()
-        far = self._far = self._should_range_far()
-        # Even an action that looks settled is retried, ever more rarely, in case it hides a prize.
-        rounds = self._episodes / max(tally.tried, 1)
-        self._enough = 1 + int(min(0.3 * rounds, 3 * math.sqrt(forecast.random_share * rounds)))
-        if self._is_finding() and self._enough == 1 and forecast.shares[0] < 0.2:
-            self._enough = 0  # where all is noisy, an untried action is much like its siblings
-        margin = forecast.scale * (K["far"] if far else K["margin"])
-        best = sober.values.max(axis=1)[sober.row(np.arange(len(sober.unknowns)))]
-        boldness = K["dev"] * math.log1p(self._episodes / 30)
-        if far or lowest == highest:
-            boldness = 1e-9
-        # Where each state has a great many outcomes, one more seldom leads anywhere new.
-        hope = min(1.0, 12 * len(tally) / max(tally.outcomes, 1)) ** K["pw"]
-        outlook = np.array([objective.discount, 1e-5 * margin, self._enough, hope, boldness])
-        hopeful = forecast.plan(outlook, np.maximum(best, highest) + margin, 1e-4 * margin)
-        hopeful.work += sober.work
-        self._news, self._planned_at = 0.0, tally.steps
-        self._span = max(-lowest, highest)
+        self._news, self._planned_at, self._span = 0.0, tally.steps, max(-lowest, highest)
+        # Where actions have a great many outcomes, one more seldom leads anywhere new.
+        hope = self._hope = 1 - float(forecast.shares[-1])
+        self._far, self._enough = self._should_range_far(), self._tries_owed(forecast)
+        margin = forecast.scale * (_FAR_MARGIN if self._far else _NEAR_MARGIN)
+        boldness = carried = 0.0
+        if lowest < highest and not self._far:
+            samples = tally.steps / tally.tried
+            boldness = min(max(0.75 * math.log(samples / 10), 1.0), 3.0)
+            hope, carried = _NEAR_HOPE * hope, _CARRIED * hope
+        unknowns, work = np.full(objective.horizon or 1, highest + margin), 0
+        if lowest or highest:
+            sober = forecast.sober_plan(precision=1e-3)
+            best = sober.values.max(axis=1)[sober.row(np.arange(len(unknowns)))]
+            unknowns, work = np.maximum(unknowns, best + margin), sober.work
+        step_cost = 1e-5 * margin
+        outlook = np.array([objective.discount, step_cost, self._enough, hope, carried, boldness])
+        hopeful = forecast.plan(outlook, unknowns, 10 * step_cost)
+        hopeful.work += work
         return hopeful
-
-
-class _Advice:
-    """The plan with no optimism, for a tally as it is now."""
-
-    def __init__(self, tally: Tally) -> None:
-        self.tally, self.version = tally, tally.version
-        self.forecast = Forecast(tally, literal=True)
-        self.guess = self.forecast.sober_plan(precision=2e-9)
-
-    def action_values(self, node: int, stage: int) -> Floats:
-        moves, sums = self.forecast.tables
-        unknowns = self.guess.unknowns[stage if self.tally.objective.horizon else 0 :]
-        values: Floats = self.guess.stage_values((moves, sums[node : node + 1]), stage, unknowns)[0]
-        return values
-
-    def table(self, stage: int) -> Floats:
-        unknowns = self.guess.unknowns[self.tally.stages.array + stage]
-        return self.guess.stage_values(self.forecast.tables, stage, unknowns)

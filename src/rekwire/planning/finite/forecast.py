@@ -28,9 +28,10 @@ _FRESH_NAMES = 20.0  # a fresh outcome is taken for one among so many
 #   E f = Σ the pair's rows OWN·f + BORROWED·Σ the node's rows POOLED·f + FRESH·f(a fresh outcome).
 # LIKELY is the outcome's weight in the pool, over all rows that have it. PAY is the expected
 # reward, and NOISE its variance given the outcome. SHRUNK is the chance that the pair is of a
-# kind that leans hard on the pool. VARIED is 1 once it has shown any randomness.
+# kind that leans hard on the pool. EVIDENCE is the number of samples that the forecast is
+# as sure as. VARIED is 1 once it has shown any randomness.
 TARGET, TIMES, REWARD, POOLED, LIKELY, OWN = range(6)
-FIRST, LAST, TRIES, BORROWED, FRESH, PAY, NOISE, SHRUNK, VARIED = range(9)
+FIRST, LAST, TRIES, BORROWED, FRESH, PAY, NOISE, SHRUNK, EVIDENCE, VARIED = range(10)
 
 
 @portable
@@ -151,6 +152,7 @@ def predict(moves: Floats, sums: Floats, fits: Floats, reward_variance: float) -
             tries, spread = sums[node, action, TRIES], sums[node, action, NOISE]
             if tries == 0:
                 sums[node, action, BORROWED] = (1 - fresh) / total
+                sums[node, action, EVIDENCE] = 1.0
                 continue
             # A kind forecasts a·count + b + c·(the pool) + d·(the siblings' other outcomes).
             a = b = c = d = 0.0
@@ -187,5 +189,6 @@ def predict(moves: Floats, sums: Floats, fits: Floats, reward_variance: float) -
             pay += (unseen - borrowed * other_ending - left * ending / total) * own_pay / own_going
             sums[node, action, BORROWED], sums[node, action, FRESH] = borrowed, max(left, 0.0)
             sums[node, action, PAY] = pay
+            sums[node, action, EVIDENCE] = 1 / a + sums[node, action, SHRUNK] * (tries + 1 - 1 / a)
             sums[node, action, NOISE] = (spread + reward_variance) / (tries - (last - first) + 1)
             sums[node, action, VARIED] = 1.0 if last - first > 1 or spread > 0 else 0.0

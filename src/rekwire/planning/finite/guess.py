@@ -64,7 +64,7 @@ class Forecast:
     def sober_plan(self, precision: float) -> "Guess":
         """Values with no optimism, to a `precision` given as a share of the rewards' scale."""
         objective = self.tally.objective
-        outlook = np.array([objective.discount, 1e-9 * self.scale, 1, 0, 0])
+        outlook = np.array([objective.discount, 1e-9 * self.scale, 1, 0, 0, 0])
         worst = objective.value_limits(self.tally.rewards_seen())[0]
         return self.plan(outlook, worst, precision * self.scale)
 

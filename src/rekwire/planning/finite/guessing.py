@@ -8,6 +8,7 @@ from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.jit import kernel, portable
 from rekwire.planning.finite.forecast import (
     BORROWED,
+    EVIDENCE,
     FIRST,
     FRESH,
     LAST,
@@ -31,7 +32,8 @@ from rekwire.planning.finite.forecast import (
 # - An action is worth `unknown` until tried ENOUGH times or seen to vary.
 # - A fresh outcome is worth the node's usual ones or, with probability HOPE, `unknown`.
 # - BOLDNESS adds standard errors, and undoes shrinkage so that a lucky action is tried again.
-DISCOUNT, STEP_COST, ENOUGH, HOPE, BOLDNESS = range(5)
+# - CARRIED is the number of standard errors from transitions that a plan passes backwards.
+DISCOUNT, STEP_COST, ENOUGH, HOPE, CARRIED, BOLDNESS = range(6)
 
 
 @portable(checked=False)
@@ -48,7 +50,7 @@ def action_values(
 ) -> None:  # fmt: skip
     """Fill `q` for one node, given the next step's values.
 
-    The error that comes from transitions counts only when `choosing` an action. Carried back
+    The error that comes from transitions counts fully only when `choosing`. Carried back
     through a plan it would reward long and risky episodes, which teach no more.
     """
     discount, boldness = outlook[DISCOUNT], outlook[BOLDNESS]
@@ -74,9 +76,10 @@ def action_values(
         if boldness > 0:
             value += sums[node, action, SHRUNK] * (observed - tries * value) / (tries + 1)
             variance = sums[node, action, NOISE] * max(boldness, 1.0) ** 2
-            if choosing:
-                variance += max(square - mean**2, 0.0) * boldness**2
-            value += math.sqrt(variance / (tries + 1))
+            deviations = boldness if choosing else outlook[CARRIED]
+            own, typical = square - mean**2, pooled_square / weight - (pooled_worth / weight) ** 2
+            variance += max(own + sums[node, action, SHRUNK] * (typical - own), 0.0) * deviations**2
+            value += math.sqrt(variance / sums[node, action, EVIDENCE])
         hope = outlook[HOPE] * (unknown - pooled_worth / weight)
         q[action] = value + fresh * max(hope, 0.0) - outlook[STEP_COST]
 
