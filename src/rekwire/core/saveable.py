@@ -3,6 +3,7 @@
 import inspect
 import operator
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -49,12 +50,31 @@ class Saveable:
                 setattr(owner, name, restored)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return rebuild, (type(self), self.settings(), self.state())
+        return _rebuild, (_outline(self), self.state())
 
 
-def rebuild(cls: type[Saveable], settings: Mapping[str, Any], state: State) -> Saveable:
-    """The object that `settings` and `state` describe."""
-    thing = cls(**settings)
+@dataclass
+class _Outline:
+    """A Saveable's settings without its state, which the outermost object restores."""
+
+    cls: type[Saveable]
+    settings: dict[str, Any]
+
+
+def _outline(value: Any) -> Any:
+    if isinstance(value, Saveable):
+        return _Outline(type(value), {k: _outline(v) for k, v in value.settings().items()})
+    return type(value)(map(_outline, value)) if type(value) in (list, tuple) else value
+
+
+def _construct(value: Any) -> Any:
+    if isinstance(value, _Outline):
+        return value.cls(**{name: _construct(item) for name, item in value.settings.items()})
+    return type(value)(map(_construct, value)) if type(value) in (list, tuple) else value
+
+
+def _rebuild(outline: _Outline, state: State) -> Saveable:
+    thing: Saveable = _construct(outline)
     thing.restore(state)
     return thing
 

@@ -52,6 +52,7 @@ class Task(Saveable):
         mine, theirs = self.observations, other.observations
         if not (
             np.array_equal(mine.discrete, theirs.discrete)
+            and mine.count == theirs.count
             and np.array_equal(self.actions.vectors, other.actions.vectors)
         ):
             raise BadValueError(

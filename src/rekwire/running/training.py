@@ -1,6 +1,7 @@
 """`train` and `evaluate`."""
 
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 
 from rekwire.agents.base import Agent
 from rekwire.core import checks
-from rekwire.core.arrays import Ints
 from rekwire.core.errors import BadValueError
 from rekwire.core.objective import DEFAULT_HORIZON
 from rekwire.core.random import derive_seeds
@@ -89,9 +89,7 @@ class _Run:
         self.world = stepped.GymWorld(env)
         self.limit = time_limit(env) or DEFAULT_HORIZON
         if isinstance(agent, Agent):
-            grid = agent.task.action_grid or None
-            same_actions = env.action_space == agent.task.action_space
-            agent.task.require_same(Task.of(env, grid if same_actions else None), "The environment")
+            _require_fit(agent.task, env)
             self.limit = min(agent.step_limit, time_limit(env) or agent.step_limit)
             if learning:
                 self.limit = min(self.limit, agent.task.horizon or self.limit)
@@ -99,47 +97,61 @@ class _Run:
 
     def finish(self, progress: bool | None, callback: Callback | None) -> History:
         chunks: list[History] = []
-        done, size, recent = 0, 1, np.zeros(0)
+        done, size, recent, gap = 0, 1, np.zeros(0), ""
         title = "training" if self.learning else "evaluating"
         shown = self.total if self.until_gap is None else None
         with progress_bar(title, shown, progress) as show, patient_interrupt() as interrupt:
-            gap = ""
             while done < self.total and not interrupt.is_set():
-                size = min(size, self.total - done)
+                episode, size = self.first + done, min(size, self.total - done)
                 if self.until_gap is not None:
-                    wait = _episodes_to_next_check(self.first + done)
-                    if _episodes_to_next_check(self.first + done - 1) == 1:
+                    if _episodes_to_next_check(episode - 1) == 1:
                         if (width := self.agent.certificate().gap) <= self.until_gap:
                             break
                         gap = f", gap {width:.3g}"
-                    size = min(size, wait)
+                    size = min(size, _episodes_to_next_check(episode))
                 chunk, started = History.blank(size), time.perf_counter()
-                purpose = "train" if self.learning else "evaluate"
                 try:
-                    self._play(derive_seeds(self.seed, purpose, self.first + done, size), chunk)
+                    self._play(episode, chunk, interrupt)
                 except KeyboardInterrupt:
-                    chunks.append(chunk[: np.count_nonzero(chunk.lengths)])
-                    raise Interrupted(History.join(chunks)) from None
-                chunks.append(chunk)
+                    raise Interrupted(History.join([*chunks, _finished(chunk)])) from None
+                chunks.append(chunk := _finished(chunk))
                 done += len(chunk)
                 pace = _CHUNK_SECONDS / max(time.perf_counter() - started, 1e-6)
-                size = max(1, int(size * min(pace, 8)))
+                size = max(1, int(len(chunk) * min(pace, 8)))
                 if callback is not None:
                     callback(chunk)
-                if len(recent := np.append(recent, chunk.returns[-20:])[-20:]):
-                    show(done, f"recent return {recent.mean():.3g}{gap}")
+                recent = np.append(recent, chunk.returns[-20:])[-20:]
+                show(done, f"recent return {recent.mean():.3g}{gap}")
         if interrupt.is_set():
             raise Interrupted(History.join(chunks))
         return History.join(chunks)
 
-    def _play(self, seeds: Ints, out: History) -> None:
+    def _play(self, first: int, out: History, interrupt: threading.Event) -> None:
+        """Play from episode `first` on, until `out` is full or it is time to stop."""
+        seeds = derive_seeds(self.seed, "train" if self.learning else "evaluate", first, len(out))
         if self.is_fused:
             run = fused.learn if self.learning else fused.recommend
             run(self.agent, self.env, seeds, self.limit, out)
-        else:
-            pilot = (stepped.Learning if self.learning else stepped.Recommending)(self.agent)
-            arrays = out.returns, out.lengths, out.terminated, out.unknown_steps
-            play(pilot, self.world, seeds, self.limit, *arrays)
+            return
+        pilot = (stepped.Learning if self.learning else stepped.Recommending)(self.agent)
+        arrays = seeds, out.returns, out.lengths, out.terminated, out.unknown_steps
+        deadline = time.perf_counter() + 2 * _CHUNK_SECONDS
+        for index in range(len(out)):
+            seed, *results = (array[index : index + 1] for array in arrays)
+            play(pilot, self.world, seed, self.limit, *results)  # type: ignore[arg-type]
+            if interrupt.is_set() or time.perf_counter() > deadline:
+                return
+
+
+def _require_fit(task: Task, env: Any) -> None:
+    same_actions = env.action_space == task.action_space
+    if not (same_actions and env.observation_space == task.observation_space):
+        grid = task.action_grid if same_actions else None
+        task.require_same(Task.of(env, grid), "The environment")
+
+
+def _finished(chunk: History) -> History:
+    return chunk[: np.count_nonzero(chunk.lengths)]
 
 
 def _episodes_to_next_check(episodes: int) -> int:

@@ -25,10 +25,9 @@ class Advice:
     def action_values(self, node: int, stage: int) -> Floats:
         """The likely worth of each action in one node."""
         moves, sums = self._forecast.tables
+        tables = moves, sums[node : node + 1]
         unknowns = self._guess.unknowns[stage if self.tally.objective.horizon else 0 :]
-        values: Floats = self._guess.stage_values((moves, sums[node : node + 1]), stage, unknowns)[
-            0
-        ]
+        values: Floats = self._guess.stage_values(tables, stage, unknowns)[0]
         return values
 
     def policy(self) -> Ints:

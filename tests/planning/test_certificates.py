@@ -1,0 +1,131 @@
+"""Intervals and certificates, against exact dynamic programming and direct solvers."""
+
+import copy
+
+import gymnasium
+import numpy as np
+import pytest
+import scipy.optimize
+from hypothesis import given
+from hypothesis import strategies as st
+from mdps import Exact, random_table, table_env
+
+from rekwire import RekwireError, auto_agent, train
+from rekwire.planning.finite.confidence import ball_maximum, ball_radius, mean_floor, unseen_mass
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1e-4, 1e-2, 0.3, 3.0]))
+def test_the_balls_maximum_is_the_duals_minimum(seed, radius):
+    rng = np.random.default_rng(seed)
+    counts, values = np.append(rng.integers(1, 50, 3), 2.0), rng.normal(size=4)
+    weights = (counts - 1) / (counts - 1).sum()
+
+    def dual(log_height):
+        level = values.max() + np.exp(log_height)
+        return level - np.exp(weights @ np.log(level - values) - radius)
+
+    best = scipy.optimize.minimize_scalar(dual, bounds=(-30, 10), method="bounded").fun
+    assert best - 1e-5 <= ball_maximum(counts, values, radius) <= best + 2e-3
+
+
+@pytest.mark.parametrize("law", [[0.5, 0.5], [0.9, 0.07, 0.03], [0.1] * 10])
+def test_the_confidence_sets_hold_at_every_time(law):
+    rng, level, law = np.random.default_rng(0), -np.log(0.2), np.array(law)
+    values, misses, runs = np.linspace(0, 1, len(law)), np.zeros(3), 150
+    for _ in range(runs):
+        counts, missed, quiet = np.zeros(len(law)), np.zeros(3, bool), 0
+        for outcome in rng.choice(len(law), 100, p=law):
+            quiet = quiet + 1 if counts[outcome] else 0
+            counts[outcome] += 1
+            seen, mean = counts > 0, counts @ values / counts.sum()
+            top = ball_maximum(counts[seen], values[seen], ball_radius(counts[seen], level))
+            floor = mean_floor(counts.sum(), mean, counts @ (values - mean) ** 2, 0.0, level)
+            missed |= [
+                top < law[seen] @ values[seen] / law[seen].sum() - 1e-12,
+                unseen_mass(int(seen.sum()), float(quiet), level) < law[~seen].sum(),
+                floor > law @ values,
+            ]
+        misses += missed
+    assert (misses <= 0.2 * runs).all()
+    assert law @ values - 0.3 < floor < top < law @ values + 0.35
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("noise", [0.0, 0.2])
+@pytest.mark.parametrize("options", [{}, {"stationary": False}, {"discount": 0.5}])
+def test_bounds_hold_throughout_and_close(seed, noise, options):
+    env = table_env(random_table(seed, 4, 2, 2, (-0.8, 0.8)), 4, [0.7, 0.3], noise)
+    exact = Exact(env, 40, 0.5) if "discount" in options else Exact(env, 4)
+    agent = auto_agent(env, seed=seed, reward_range=(-1, 1), **options)
+    for episodes in (0, 1, 10, 100, 1500):
+        train(agent, env, episodes, until_gap=0)
+        certificate = agent.certificate()
+        assert certificate.lower <= exact.score(agent) <= exact.optimum + 1e-9 <= certificate.upper
+        for stage, state in np.ndindex(1 if "discount" in options else 4, 4):
+            low, high = agent.value_interval(state, stage)
+            assert low <= exact.values()[stage, state] <= high
+    low, high = agent.objective.value_bounds(0)
+    assert certificate.gap < 0.25 * (high - low)
+
+
+def test_until_gap_stops_once_it_is_met_and_resumes_exactly():
+    env = gymnasium.make("FrozenLake-v1")
+    whole = auto_agent(env, seed=0, reward_range=(0, 1), return_range=(0, 1))
+    parts = copy.deepcopy(whole)
+    history = train(whole, env, until_gap=0.45)
+    certificate = whole.certificate()
+    assert 0.35 < certificate.gap <= 0.45
+    assert certificate.lower <= Exact(env, 100).score(whole) <= 0.7442 <= certificate.upper
+    assert "at least" in str(certificate)
+    train(parts, env, 333, until_gap=0.45)
+    parts = copy.deepcopy(parts)
+    assert len(train(parts, env, until_gap=0.45)) == len(history) - 333
+    assert parts.certificate() == certificate
+
+
+def test_asking_for_epsilon_makes_the_start_known():
+    env = table_env(random_table(1, 4, 2, 2), 3)
+    agent = auto_agent(env, seed=0, reward_range=(0, 1), epsilon=0.15)
+    assert agent.value(0) is None
+    train(agent, env, 4000)
+    assert agent.value(0) == pytest.approx(Exact(env, 3).optimum, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "rewards", "optimum"),
+    [
+        ("FrozenLake8x8-v1", {"is_slippery": False}, (0, 1), 1),
+        ("CliffWalking-v1", {}, (-100, -1), -13),
+    ],
+)
+def test_a_deterministic_certificate_closes(name, arguments, rewards, optimum):
+    env = gymnasium.make(name, **arguments)
+    agent = auto_agent(env, seed=0, reward_range=rewards, deterministic=True)
+    assert len(train(agent, env, 500, until_gap=0)) < 60
+    assert agent.certificate().lower == agent.certificate().upper == optimum
+
+
+def test_a_contradiction_of_deterministic_is_an_error_but_learning_goes_on():
+    env = gymnasium.make("FrozenLake-v1")
+    agent = auto_agent(env, seed=0, reward_range=(0, 1), deterministic=True)
+    with pytest.raises(RekwireError, match="two different results"):
+        train(agent, env, 100)
+    with pytest.raises(RekwireError, match="deterministic=True"):
+        agent.certificate()
+    train(agent, env, 200)
+    assert agent.value(0) is None
+    assert Exact(env, 100).score(agent) > 0.6
+
+
+def test_a_certificate_that_cannot_be_given_names_what_is_missing():
+    lake = gymnasium.make("FrozenLake-v1")
+    with pytest.raises(RekwireError, match="reward_range"):
+        train(auto_agent(lake), lake, 10, until_gap=0.1)
+    with pytest.raises(RekwireError, match="integer observations"):
+        auto_agent(gymnasium.make("CartPole-v1"), reward_range=(0, 1)).certificate()
+    agent = auto_agent(lake, reward_range=(0, 1))
+    for mask in ([1, 1, 0, 0], [0, 0, 1, 1]):
+        agent.act(0, {"action_mask": mask})
+        agent.observe(1, 0, True, False)
+    with pytest.raises(RekwireError, match="two masks"):
+        agent.certificate()
