@@ -11,11 +11,11 @@ from rekwire.core.arrays import Floats
 from rekwire.core.errors import BadValueError
 from rekwire.core.random import Random
 from rekwire.core.task import Task
-from rekwire.envs.classic import ContCombLock, ExpressWorld, MountainCar, PaperEnv
+from rekwire.envs.classic import ContCombLock, ExpressWorld, MountainCar
 from rekwire.features.base import FeatureMap
 
 # Each problem, and the points of its grid along each column.
-_PROBLEMS: dict[str, tuple[type[PaperEnv], int]] = {
+_PROBLEMS: dict[str, tuple[Any, int]] = {
     "ContCombLock": (ContCombLock, 2001),
     "MountainCar": (MountainCar, 301),
     "ExpressWorld": (ExpressWorld, 221),
@@ -67,7 +67,7 @@ def _solved(problem: str) -> _Table:
     env = cls()
     world, columns, actions = env.world, len(env.world.state), Task.of(env).actions.count
     box = world.box + _MARGIN * world.noise * np.array([[-1.0], [1.0]])
-    axes = np.meshgrid(*np.linspace(*box, points).T, indexing="ij")
+    axes: Any = np.meshgrid(*[np.linspace(low, high, points) for low, high in box.T], indexing="ij")
     states = np.stack(axes, -1).reshape(-1, columns).clip(*world.box)
     worth = np.zeros((cls.horizon, points, max(2, points ** (columns - 1))), np.float32)
     table = _Table(world.rules, worth, box, np.zeros(columns))

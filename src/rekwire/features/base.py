@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rekwire.core import checks, jit
-from rekwire.core.arrays import Floats
+from rekwire.core.arrays import Floats, Ints
 from rekwire.core.errors import BadValueError
 from rekwire.core.saveable import Saveable
 from rekwire.core.task import Task
@@ -40,7 +40,7 @@ class Spread(NamedTuple):
                 out[action, action * size + k] = self.basis[0, k]
 
 
-def fill_many(filler: Any, states: Floats, stages: Any, out: Floats) -> None:
+def fill_many(filler: Any, states: Floats, stages: Ints, out: Floats) -> None:
     """`fill` for each of `states`."""
     for row in range(len(states)):
         filler.fill(states[row], stages[row], out[row])
@@ -74,7 +74,7 @@ class FeatureMap(Saveable):
         vector[index % self.blocks] = rows[index % len(rows)]
         return vector.ravel()
 
-    def many(self, states: Floats, stages: Any) -> Floats:
+    def many(self, states: Floats, stages: Ints) -> Floats:
         """An array of `shape` for each of `states`, which are checked vectors."""
         out = np.zeros((len(states), *self.shape))
         arguments = np.ascontiguousarray(states), np.ascontiguousarray(stages, np.int64), out
@@ -83,6 +83,11 @@ class FeatureMap(Saveable):
         else:
             fill_many(self.filler, *arguments)
         return out
+
+    def taken(self, states: Floats, stages: Ints, actions: Ints) -> tuple[Floats, Ints]:
+        """For each of `states`, the row and the block of one action."""
+        rows = self.many(states, stages)[np.arange(len(states)), actions % self.shape[0]]
+        return rows, actions % self.blocks
 
     def full_filler(self) -> Any:
         """A filler whose `out` has a whole feature vector for each action."""
@@ -113,13 +118,21 @@ class FunctionFeatures(FeatureMap):
         columns = self.task.observations
         example = self._call(np.zeros(columns.size).clip(columns.low, columns.high), 0, 0)
         size = checks.whole("The number of features", math.prod(np.shape(example)), 1, MAX_FEATURES)
+        self._latest: tuple[Any, list[Floats]] = None, []
         self.filler, self.shape, self.blocks = self, (self.task.actions.count, size), 1
 
     def fill(self, state: Floats, stage: int, out: Floats) -> None:
         """Ask the function about each action."""
-        for action in range(len(out)):
-            vector = self._call(state, action, stage)
-            out[action] = checks.vector("features(observation, action)", vector, self.shape[1])
+        out[:] = self.rows(state, stage)
+
+    def rows(self, state: Floats, stage: int) -> list[Floats]:
+        """The checked vector of each action. The latest are kept, since agents ask twice."""
+        key = state.tobytes(), stage * self.staged
+        if self._latest[0] != key:
+            vectors = (self._call(state, action, stage) for action in range(self.shape[0]))
+            name, size = "features(observation, action)", self.shape[1]
+            self._latest = key, [checks.vector(name, vector, size) for vector in vectors]
+        return self._latest[1]
 
     def _call(self, state: Floats, action: int, stage: int) -> Any:
         arguments = self.task.observations.value(state), self.task.actions.value(action)

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from rekwire.agents.compiled import CompiledAgent
 from rekwire.agents.kwik_rmax import KwikRmax
 from rekwire.agents.rekwire.backup import Backup, kept_apart
@@ -20,7 +18,9 @@ from rekwire.core.arrays import Bools, Floats
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import BadValueError, RekwireError, unknown_name
 from rekwire.core.saveable import State
+from rekwire.core.threads import one_thread
 from rekwire.core.transition import Transition
+from rekwire.features.base import FunctionFeatures
 from rekwire.features.defaults import feature_map
 from rekwire.features.one_hot import OneHot
 from rekwire.learners.linear import LinearLearner
@@ -162,7 +162,8 @@ class Rekwire(CompiledAgent):
         """Bring `policy` up to date, and say how many steps the log has room for."""
         if self._backup is None:
             return math.inf
-        policy, log = self._backup.policy, self._log
+        policy: Any = self._backup.policy
+        log = self._log
         room = math.inf if log is None else log.reserve(self.step_limit)
         size = 0 if log is None else len(log) + int(room)
         if self._sources[0] is not policy or self._sources[1] != size:
@@ -189,12 +190,22 @@ class Rekwire(CompiledAgent):
         return choice
 
     def _learn(self, step: Transition) -> None:
+        if not step.terminated:
+            self._try_features(step.next_state, step.stage + 1)
         if self._repeats and not self.refuted:
             self._repeats.check(step)
         if self._counts:
             self._counts._learn(step)
         if self._backup:
             self._policy_learn(*step[2:9])
+
+    def _try_features(self, state: Floats, stage: int) -> None:
+        """Features that fail must do so now, before the log holds a step that no refit can use."""
+        features = self.feature_map
+        if isinstance(features, FunctionFeatures) and not (
+            features.staged and stage == self.objective.horizon
+        ):
+            features.rows(state, stage)
 
     def _end_episode(self) -> None:
         if self._counts:
@@ -208,8 +219,11 @@ class Rekwire(CompiledAgent):
             and self._log is not None
             and not kept_apart(self.objective, self.feature_map)
         ):
-            for step in steps if self._repeats and not self.refuted else ():
-                self._repeats.check(step)
+            for step in steps:
+                self._try_features(step.state, 0)
+                self._try_features(step.state if step.terminated else step.next_state, 0)
+                if self._repeats and not self.refuted:
+                    self._repeats.check(step)
             self._log.extend(steps)
             self._refresh()
         else:
@@ -241,10 +255,11 @@ class Rekwire(CompiledAgent):
         if not self._bracketed or self._log is None:
             return -math.inf, math.inf
         if self._brackets is None or self._brackets[0] != self._log.total:
-            with threadpool_limits(1):
+            with one_thread():
                 brackets = Brackets(self.objective, self.feature_map, self._log.steps())
             self._brackets = self._log.total, brackets
-        return self._brackets[1].interval(state, stage, mask, mask is not self._masks.everything)
+        sure = mask is not self._masks.everything or not self._masks.in_use
+        return self._brackets[1].interval(state, stage, mask, sure)
 
     def _certificate(self) -> Certificate:
         if self._backup is None and self._counts:

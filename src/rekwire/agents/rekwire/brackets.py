@@ -11,13 +11,14 @@ nearly linear, and no transition is discarded.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rekwire.agents.rekwire.backup import kept_apart, value_scale
 from rekwire.agents.rekwire.log import Steps
 from rekwire.core import checks
-from rekwire.core.arrays import Bools, Floats
+from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.objective import Objective
 from rekwire.features.base import FeatureMap
 
@@ -78,92 +79,106 @@ class _Queries:
         return centres, beta * self.widths + self.bias + inherited
 
 
+class _Data:
+    """Transitions, their regressions, and their states and next states as queries."""
+
+    def __init__(self, steps: Steps, blocks: list[_Block], own: list[_Queries]) -> None:
+        self.steps, self.blocks, self.own = steps, blocks, own
+        pairs = np.column_stack([steps.states, steps.actions])
+        self.pairs = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+        self.following: list[_Queries] = []
+
+    def pair_means(self, values: Floats) -> tuple[Floats, Any]:
+        """For each row, the mean of `values` over its state and action, and their count."""
+        counts = np.bincount(self.pairs, self.steps.weights)[self.pairs]
+        return np.bincount(self.pairs, self.steps.weights * values)[self.pairs] / counts, counts
+
+
 class Brackets:
     """Bounds for the transitions in `steps`; make new ones when there are more."""
 
     def __init__(self, objective: Objective, features: FeatureMap, steps: Steps) -> None:
         self.objective, self.features = objective, features
         self.confidence = Confidence(objective, features.blocks)
-        self.masked = not steps.next_masks.all()
-        self.contradicted = False  # some lower bound passed its upper bound
+        self.contradicted = False  # the data shows that the features are further than `distance`
         self._fits: dict[int, tuple[list[_Block], Floats, Floats]] = {}
         by_stage = kept_apart(objective, features)
         steps = steps.distinct(by_stage)
-        floats = 4 * len(steps) * features.shape[1] * steps.next_masks.shape[1]
+        floats = 4 * len(steps) * (features.shape[1] * steps.next_masks.shape[1])
         checks.fits_memory("Sound bounds", floats, "Use fewer features.")
         if objective.horizon is None:
-            self._iterate(steps)
-        elif by_stage:
-            for stage in reversed(range(objective.horizon)):
-                own = steps[steps.stages == stage]
-                following = self._fits.get(stage + 1)
-                queries = following and self._ask(following[0], own.next_states, stage + 1)
-                self._back_up(stage, own, self._design(own), queries)
-        else:
-            blocks = self._design(steps)
-            queries = self._ask(blocks, steps.next_states, 0)
-            for stage in reversed(range(objective.horizon)):
-                self._back_up(stage, steps, blocks, queries)
+            self._iterate(self._data(steps))
+            return
+        pooled = None if by_stage else self._data(steps)
+        for stage in reversed(range(objective.horizon)):
+            self._back_up(stage, pooled or self._data(steps[steps.stages == stage]))
 
     def interval(self, state: Floats, stage: int, mask: Bools, sure: bool) -> tuple[float, float]:
-        """Bounds on a state's optimal value. `sure` says that `mask` was seen, not assumed."""
+        """Bounds on a state's optimal value. Unless `sure`, it may allow less than `mask`."""
         stage = stage if self.objective.horizon else 0
-        low, high = self._values(stage, self._ask(self._fits[stage][0], state[None], stage))[:, 0]
-        if self.contradicted or (low > high).any():
+        queries = self._ask(self._fits[stage][0], state[None], np.array([stage]))
+        low, high = self._values(stage, queries)[:, 0]
+        if self.contradicted or (low > high)[mask].any():
             return -math.inf, math.inf
-        return low[mask].max() if sure or not self.masked else low.min(), high[mask].max()
+        return low[mask].max() if sure else low.min(), high[mask].max()
 
-    def _iterate(self, steps: Steps) -> None:
+    def _iterate(self, data: _Data) -> None:
         """Each sweep keeps the bounds valid, so it may stop at any time."""
-        blocks = self._design(steps)
-        queries, width = self._ask(blocks, steps.next_states, 0), math.inf
+        width = math.inf
         for _ in range(math.ceil(25 * self.objective.steps_left(0))):
-            self._back_up(0, steps, blocks, queries)
+            self._back_up(0, data)
             width, before = self._fits[0][2].sum(), width
             if width >= before * (1 - 1e-9):
                 break
 
-    def _design(self, steps: Steps) -> list[_Block]:
-        features = self.features
-        rows = features.many(steps.states, steps.stages)
-        x = rows[np.arange(len(steps)), steps.actions % features.shape[0]]
-        owners, penalty = steps.actions % features.blocks, self.confidence.penalty
-        return [_Block(x, steps.weights, owners == b, penalty) for b in range(features.blocks)]
+    def _data(self, steps: Steps) -> _Data:
+        features, confidence = self.features, self.confidence
+        x, owners = features.taken(steps.states, steps.stages, steps.actions)
+        members = [owners == block for block in range(features.blocks)]
+        blocks = [_Block(x, steps.weights, which, confidence.penalty) for which in members]
+        return _Data(steps, blocks, [_Queries(b, x[b.which], confidence) for b in blocks])
 
-    def _ask(self, blocks: list[_Block], states: Floats, stage: int) -> list[_Queries]:
-        rows = self.features.many(states, np.full(len(states), stage))
+    def _ask(self, blocks: list[_Block], states: Floats, stages: Ints) -> list[_Queries]:
+        rows = self.features.many(states, stages)
         return [
             _Queries(blocks[action % len(blocks)], rows[:, action % rows.shape[1]], self.confidence)
             for action in range(self.features.task.actions.count)
         ]
 
+    def _bounds(self, stage: int, queries: _Queries) -> tuple[Floats, Floats]:
+        beta = self.confidence.noise_radius(stage, queries.block.log_det)
+        centres, errors = queries.bounds(*self._fits[stage][1:], beta)
+        return centres, errors + (self.objective.distance or 0.0)
+
     def _values(self, stage: int, queries: list[_Queries]) -> Floats:
         """The lower and the upper bound, by state and action."""
-        _, middles, radii = self._fits[stage]
         floor, ceiling = (limit[stage] for limit in self.confidence.limits)
-        bounds = [
-            query.bounds(middles, radii, self.confidence.noise_radius(stage, query.block.log_det))
-            for query in queries
-        ]
-        centres, errors = np.transpose(bounds, (1, 2, 0))
-        errors += self.objective.distance
+        centres, errors = np.transpose([self._bounds(stage, one) for one in queries], (1, 2, 0))
         return np.array([np.fmax(centres - errors, floor), np.fmin(centres + errors, ceiling)])
 
-    def _back_up(
-        self, stage: int, steps: Steps, blocks: list[_Block], queries: list[_Queries] | None
-    ) -> None:
-        following = stage + 1 if self.objective.horizon else 0
-        if queries and following in self._fits:
-            values = self._values(following, queries)
-            self.contradicted |= bool(
-                (values[0] > values[1])[steps.next_masks & ~steps.ended[:, None]].any()
+    def _back_up(self, stage: int, data: _Data) -> None:
+        objective, steps = self.objective, data.steps
+        after = stage + 1 if objective.horizon else 0
+        if after in self._fits:
+            data.following = data.following or self._ask(
+                self._fits[after][0], *steps.successors(None)
             )
+            values = self._values(after, data.following)
             low, high = np.where(steps.next_masks, values, -np.inf).max(axis=2)
         else:
-            low, high = np.array(
-                [[0.0], [0.0]] if self.objective.horizon else self.confidence.limits
-            )
-        discounts = self.objective.discount * ~steps.ended
-        middles = steps.rewards + discounts * (low + high) / 2
-        radii = discounts * np.abs(high - low) / 2 + self.objective.distance
-        self._fits[stage] = blocks, middles, radii
+            low, high = np.zeros((2, 1)) if objective.horizon else self.confidence.limits
+        discounts = objective.discount * ~steps.ended
+        middles, radii = steps.rewards + discounts * (low + high) / 2, discounts * (high - low) / 2
+        self._fits[stage] = data.blocks, middles, np.abs(radii) + (objective.distance or 0.0)
+        self.contradicted |= bool((radii < 0).any()) or self._misfits(stage, data, middles, radii)
+
+    def _misfits(self, stage: int, data: _Data, middles: Floats, radii: Floats) -> bool:
+        """Whether some pair's own labels rule out what the regression says of it."""
+        means, counts = data.pair_means(middles)
+        noise = self.confidence.noise_radius(stage, 4 * math.log1p(counts.sum()))
+        allowed = data.pair_means(radii)[0] + noise / np.sqrt(counts)
+        for queries in data.own:
+            (centres, errors), which = self._bounds(stage, queries), queries.block.which
+            if (np.abs(centres - means[which]) > errors + allowed[which]).any():
+                return True
+        return False

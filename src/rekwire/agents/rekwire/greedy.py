@@ -127,8 +127,8 @@ def back_up(
     for t in range(first, last):
         best = -np.inf
         for action in range(bonuses.shape[1]):
-            x = next_rows[t, action % next_rows.shape[1]]
-            best = max(best, _dot(source[action % blocks], x) + bonuses[t, action])
+            row, block = (action, 0) if blocks == 1 else (0, action)
+            best = max(best, _dot(source[block], next_rows[t, row]) + bonuses[t, action])
         after = min((sample.stages[t] if stage < 0 else stage) + 1, len(limits) - 1)
         best = min(max(best, limits[after, 0]), limits[after, 1])
         label = sample.counts[t] * (sample.rewards[t] + sample.discounts[t] * best)

@@ -14,6 +14,7 @@ from rekwire.core.transition import Transition
 # A row has these, then the state, the next state and the next mask.
 WEIGHT, ACTION, REWARD, STAGE, ENDED, STATE = range(6)
 _USED, _STEPS = range(2)
+_MAX_COLUMNS = 15
 
 
 @jit.part
@@ -73,6 +74,14 @@ class Steps:
         """The lowest and highest reward; zeros if there is none."""
         return (self.rewards.min(), self.rewards.max()) if len(self) else (0.0, 0.0)
 
+    def successors(self, horizon: int | None) -> tuple[Floats, Ints]:
+        """The next states and stages; the row's own after an ending, or at `horizon` if given.
+
+        A user's features need not exist there.
+        """
+        going = ~self.ended & (self.stages + 1 != horizon)
+        return np.where(going[:, None], self.next_states, self.states), self.stages + going
+
     def distinct(self, by_stage: bool) -> "Steps":
         """One row, with the mean reward, for all that agree in everything else."""
         keys = np.delete(self.rows, [WEIGHT, REWARD] if by_stage else [WEIGHT, REWARD, STAGE], 1)
@@ -106,13 +115,16 @@ class Steps:
 
 def _z_order(points: Floats) -> Ints:
     """Each point's place on a Z-shaped curve through their bounding box."""
-    points = points[:, :60]
-    columns = points.shape[1]
-    bits, low = 60 // columns, points.min(axis=0)
-    cells = ((points - low) / (np.ptp(points, axis=0) + 1e-300) * (2**bits - 1)).astype(np.int64)
-    codes = np.zeros(len(points), np.int64)
-    _interleave(cells, bits, codes)
+    if points.shape[1] > _MAX_COLUMNS:  # projected, so that every column has a say
+        mixing = np.sin(np.arange(points.shape[1] * _MAX_COLUMNS) ** 2).reshape(-1, _MAX_COLUMNS)
+        points = np.einsum("ij,jk->ik", _unit_box(points), mixing)
+    bits, codes = min(60 // points.shape[1], 30), np.zeros(len(points), np.int64)
+    _interleave((_unit_box(points) * (2**bits - 1)).astype(np.int64, order="C"), bits, codes)
     return codes
+
+
+def _unit_box(points: Floats) -> Floats:
+    return np.asarray((points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1e-300))
 
 
 @jit.kernel

@@ -76,7 +76,7 @@ class PaperBackup(Backup):
         self.policy = PrintedRule(
             filler, self.slots.fits, random, np.resize(np.column_stack(limits), (stages, 2)),
             scale, objective.discount, blocks, roaming, np.array([0, -1]),
-            *map(np.zeros, (shape, shape[1] + 1, shape, actions)),
+            np.zeros(shape), np.zeros(shape[1] + 1), np.zeros(shape), np.zeros(actions),
         )  # fmt: skip
 
     def recommender(self) -> Any:

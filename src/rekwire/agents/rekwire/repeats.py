@@ -25,7 +25,7 @@ class Repeats(Saveable):
         key = stage_key(step.state, stage * self.task.actions.count + step.action)
         result = np.append([step.reward, step.terminated], step.next_state * (not step.terminated))
         earlier = self.table.rows.setdefault(key, result)
-        # A float32 observation rounds the true state, so equal ones may part by a little.
+        # Observations are often rounded to float32, so equal ones may part by a little.
         if earlier is not result and not np.allclose(earlier, result, rtol=1e-6, atol=1e-9):
             raise BrokenAssumptionError(
                 f"Action {self.task.actions.value(step.action)!r} in state "

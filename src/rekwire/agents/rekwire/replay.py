@@ -47,7 +47,7 @@ class _Side:
         if learner is None:
             return np.full(len(self._rows), math.nan)
         self.owner.filler.fill(state, stage, self._rows)
-        return self.scale * np.array([ask(learner, x) for x in self._rows])
+        return np.array([self.scale * ask(learner, x) for x in self._rows])
 
     def bounds(self, predictions: Floats, stage: int) -> Floats:
         """`predictions` moved out by their error, and the limit in place of a pass."""
@@ -55,12 +55,12 @@ class _Side:
         error = self.scale * getattr(self.learners.get(stage), "error_bound", self.epsilon)
         low, high = (limit[stage] for limit in self.limits)
         moved = np.nan_to_num(predictions + self.sign * error, nan=high if self.sign > 0 else low)
-        return np.clip(moved, low, high)
+        return np.asarray(np.clip(moved, low, high))
 
     def _labels(self, steps: Steps, stage: int) -> list[float]:
         objective, values = self.owner.objective, np.zeros(len(steps))
         if stage + 1 != objective.horizon:
-            states, places = np.unique(steps.next_states, axis=0, return_inverse=True)
+            states, places = np.unique(steps.successors(None)[0], axis=0, return_inverse=True)
             answers = np.array([self.predictions(state, stage + 1) for state in states])
             q = self.bounds(answers, stage + 1)[places.ravel()]
             values = np.where(steps.next_masks, q, -np.inf).max(axis=1)

@@ -1,0 +1,43 @@
+import csv
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import rekwire
+from rekwire.cli.reproduce import reproduce as command
+from rekwire.experiments.reproducing import entrants, problems, reproduce
+
+
+def test_the_command_shows_the_erratum(tmp_path):
+    app = typer.Typer()
+    app.command()(command)
+    arguments = ["erratum", "--quick", "--workers", "1", "--out", str(tmp_path), "--json"]
+    result = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+    assert [finding["holds"] for finding in result["findings"]] == [False, True]
+    assert "Theorem 1" in (tmp_path / "report.html").read_text("utf-8")
+    assert len(list((tmp_path / "figures").glob("*.png"))) == 2
+    with pytest.raises(rekwire.RekwireError, match="different experiment"):
+        reproduce("fig3", tmp_path)
+
+
+def test_the_search_is_recorded_and_keeps_the_best(tmp_path, monkeypatch):
+    short = entrants.PROBLEMS["river"]._replace(episodes=100)
+    monkeypatch.setitem(entrants.PROBLEMS, "river", short)
+    result = reproduce("finite", tmp_path, quick=True, workers=1)
+    for algorithm in (entrants.PRINTED, entrants.RMAX, entrants.DELAYED):
+        trials = [trial for trial in result.search if trial.algorithm == algorithm]
+        assert len(trials) == 4
+        assert [t.mean_return for t in trials if t.chosen] == [max(t.mean_return for t in trials)]
+    with (tmp_path / "search.csv").open(encoding="utf-8") as file:
+        assert len(list(csv.DictReader(file))) == 12
+
+
+def test_the_counterexample_is_worth_what_it_says():
+    assert problems.optimum(problems.counterexample(), 2) == pytest.approx(0.3)
+
+
+def test_an_unknown_figure_gets_the_nearest_name():
+    with pytest.raises(rekwire.RekwireError, match="Did you mean 'erratum'"):
+        reproduce("errata")
