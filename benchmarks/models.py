@@ -1,0 +1,252 @@
+"""Structured models: SysAdmin, problems that nearly fit a model, and the papers' bounds."""
+
+import itertools
+import resource
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from harness import arguments, table
+
+import rekwire
+from rekwire import KwikRmax, learners, models
+from rekwire.planning import theorems
+
+ROOT = Path(__file__).parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+from mdps import table_env  # noqa: E402
+from structured import Truth, corridor, ring  # noqa: E402
+
+DISCOUNT, SLACK = 0.9, 1e-4
+
+
+def spread(values):
+    return f"{np.median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})"
+
+
+def steps_to_target(env, truth, build, seed):
+    """Training steps, and CPU seconds, until `best_action` is worth 95% of the optimum."""
+    agent, seconds = KwikRmax(env, build(env), seed=seed), 0.0
+    for episodes in sorted({round(1.4**power) for power in range(25)}):
+        started = time.process_time()
+        rekwire.train(agent, env, episodes - agent.episodes)
+        agent.best_action(truth.states[-1])
+        seconds += time.process_time() - started
+        # Exact scoring is slow, so a few trials first rule out the hopeless.
+        trials = rekwire.evaluate(agent, env, 10, seed=episodes)
+        hopeful = trials.mean + 3 * trials.stderr >= 0.95 * truth.optimum
+        if hopeful and truth.score(agent.best_action, 1e-6) >= 0.95 * truth.optimum:
+            return 40 * episodes, seconds
+    return np.inf, seconds
+
+
+def ten_machines(seeds):
+    env, truth = gymnasium.make("rekwire/SysAdmin-v0"), Truth(ring(10), 40)
+    builders = {
+        "Factored, parents given": partial(models.Factored, parents=env.unwrapped.parents),
+        "Factored, parents learned": models.Factored,
+        **{f"Tabular, visits={m}": partial(models.Tabular, visits=m) for m in (1, 5)},
+        "Adaptive (auto_agent)": models.Adaptive,
+    }
+
+    def row(name):
+        runs = np.array([steps_to_target(env, truth, builders[name], s) for s in range(seeds)])
+        return name, spread(runs[:, 0]), f"{np.median(runs[:, 1]):.2f}"
+
+    title = f"SysAdmin, 10 machines: to 95% of the optimum, {truth.optimum:.2f}"
+    table(title, ["model", "steps", "CPU s"], map(row, builders))
+
+
+class FailedFirst:
+    """The rule: reboot a failed machine, any one."""
+
+    rng = np.random.default_rng(0)
+
+    def best_action(self, machines, stage, info):
+        failed = np.flatnonzero(machines == 0)
+        return int(self.rng.choice(failed)) if len(failed) else len(machines)
+
+
+class LowestFailedFirst:
+    """The rule again, taking the failed machine with the lowest number."""
+
+    def best_action(self, machines, stage, info):
+        return int(machines.argmin())
+
+
+def thirty_machines(seeds):
+    env = gymnasium.make("rekwire/SysAdmin-v0", machines=30)
+
+    def rule_row(name, rule):
+        trials = rekwire.evaluate(rule, env, 100 * seeds, seed=0)
+        return name, "", f"{trials.mean:.2f} ± {trials.stderr:.2f}", "", ""
+
+    def row(parents, episodes):
+        means, seconds, found = [], 0.0, 0
+        for seed in range(seeds):
+            agent = KwikRmax(env, models.Factored(env, parents), seed=seed)
+            started = time.process_time()
+            rekwire.train(agent, env, episodes)
+            found += agent.model.structure.parents == env.unwrapped.parents
+            seconds += (time.process_time() - started) / seeds
+            means.append(rekwire.evaluate(agent, env, 100, seed=seed).mean)
+        score = f"{np.mean(means):.2f} ± {np.std(means, ddof=1) / seeds**0.5:.2f}"
+        name = f"Factored, parents {'given' if parents else 'learned'}"
+        return name, episodes, score, f"{found} of {seeds}", f"{seconds:.2f}"
+
+    rules = ("reboot any failed machine", FailedFirst()), ("the lowest", LowestFailedFirst())
+    rows = itertools.chain(
+        itertools.starmap(rule_row, rules),
+        itertools.starmap(row, itertools.product([env.unwrapped.parents, None], [25, 100])),
+    )
+    table("SysAdmin, 30 machines", ["policy", "episodes", "return", "ring found", "CPU s"], rows)
+    print(f"\nPeak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+
+
+def nearly_factored(distance):
+    env = gymnasium.make("rekwire/SysAdmin-v0", machines=4, coupling=distance)
+    assert env.unwrapped.distance == distance
+    return env, ring(4, distance), models.Factored(env, env.unwrapped.parents), models.Factored(env)
+
+
+def nearly_aggregated(distance):
+    env = gymnasium.make("rekwire/NoisyCorridor-v0", lanes=4, tilt=distance)
+    build = partial(models.Aggregated, env, env.unwrapped.cluster)
+    return env, corridor(5, 4, distance), build(), build(refine=True)
+
+
+def promised_loss(distance):
+    """The theorem's threshold for a learner within 2D + ε, when only the laws are off."""
+    span = 1 / (1 - DISCOUNT)
+    error = theorems.backup_error(0, 2 * distance + SLACK, DISCOUNT, span)
+    return theorems.agnostic_rmax(error, 0, DISCOUNT, span).loss
+
+
+def losses(problem, distance, seed, episodes):
+    env, tables, agnostic, bold = problem(distance)
+    truth, found = Truth(tables, 200, DISCOUNT), []
+    for model, options in (agnostic, {"distance": distance}), (bold, {}):
+        agent = KwikRmax(env, model, seed=seed, discount=DISCOUNT, reward_range=(0, 1), **options)
+        rekwire.train(agent, env, episodes)
+        found.append(max(truth.optimum - truth.score(agent.best_action), 0.0))
+    return found
+
+
+def nearly_right(seeds, episodes, picture):
+    distances = [0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4]
+    results = {}
+    for problem in nearly_factored, nearly_aggregated:
+        name = problem.__name__.replace("_", " ")
+        runs = [[losses(problem, d, seed, episodes) for seed in range(seeds)] for d in distances]
+        results[name] = runs = np.array(runs)
+        rows = (
+            (d, promised_loss(d), *(f"{x.mean():.4f} (worst {x.max():.4f})" for x in run.T))
+            for d, run in zip(distances, runs, strict=True)
+        )
+        title = f"Loss on a {name} problem after {40 * episodes:,} steps"
+        table(title, ["D", "theorem", "given D", "bold"], rows)
+    if picture:
+        draw(distances, results, picture)
+
+
+def draw(distances, results, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    for ax, (name, runs) in zip(figure.subplots(1, 2, sharey=True), results.items(), strict=True):
+        ax.plot(distances, [promised_loss(d) for d in distances], "k--", label="theorem's bound")
+        ax.axhline(1 / (1 - DISCOUNT), color="gray", linewidth=0.8, label="range of values")
+        for column, label in enumerate(["fixed model, given D", "bold model, no D"]):
+            ax.plot(distances, runs[..., column].mean(axis=1), "os"[column] + "-", label=label)
+        ax.set(title=name.capitalize(), xlabel="D", xscale="log")
+        ax.set_yscale("symlog", linthresh=1e-3)
+        ax.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set(ylabel="mean loss", ylim=(-2e-4, 1e3))
+    figure.legend(
+        *ax.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, dpi=100)
+
+
+def bounds(seeds):
+    """A deterministic lock, so that each episode's and step's loss can be read off its rewards."""
+    horizon, epsilon, length = 4, 0.5, 4
+    lock = [[[(1, 0, 0.1, False)], [(1, s + 1, 0, False)]] for s in range(length - 1)]
+    lock.append([[(1, 0, 0, False)], [(1, length - 1, 1, False)]])
+    env = table_env(lock, horizon)
+    coins = partial(learners.CoinPartition, noise=0.5)
+    made, passes, poor = [], [], []
+
+    def remembered(*settings):
+        made.append(coins(settings[0], 0.25, 0.05))
+        return made[-1]
+
+    for seed in range(seeds):
+        agent = rekwire.Rekwire(env, None, remembered, "paper", reward_range=(0, 1), seed=seed)
+        history = rekwire.train(agent, env, 3000)
+        passes.append(history.unknown_steps.sum())
+        poor.append((history.returns < 1 - epsilon).sum())
+    first = theorems.theorem_1(horizon, made[0].pass_bound, 0.25, 0.05)
+    second = theorems.theorem_2(horizon, lambda e, d: coins(2 * length, e, d).pass_bound, epsilon)
+    visits, steps = 20, 1000
+    span = 1 / (1 - DISCOUNT)
+    third = theorems.agnostic_rmax(0.01, 2 * length * visits, DISCOUNT, span)
+    endless = table_env(lock, steps)
+    best = np.maximum(span * DISCOUNT ** np.arange(length)[::-1], 0.1 * span)
+    mistakes = []
+    for seed in range(seeds):
+        agent = KwikRmax(
+            endless,
+            models.Tabular(endless, visits),
+            discount=DISCOUNT,
+            reward_range=(0, 1),
+            seed=seed,
+        )
+        state, walk = endless.reset(seed=seed)[0], []
+        for _ in range(steps):
+            successor, reward, *flags, _ = endless.step(agent.act(state))
+            agent.observe(successor, reward, *flags)
+            walk.append((state, reward))
+            state = successor
+        earned, count = best[state], 0
+        for state, reward in reversed(walk):
+            earned = reward + DISCOUNT * earned
+            count += best[state] - earned > third.loss
+        mistakes.append(count)
+    rows = [
+        ("Theorem 1", "REKWIRE's passes", f"{first.total_passes:,.0f}", spread(passes)),
+        ("Theorem 2", f"episodes that lose over {epsilon}", f"{second.at_most:.2g}", spread(poor)),
+        (
+            "agnostic Rmax",
+            f"steps that lose over {third.loss:.2g}",
+            f"{third.at_most:,.0f}",
+            spread(mistakes),
+        ),
+    ]
+    table(
+        "Bounds and mistakes on a lock of 4 states",
+        ["theorem", "counts", "bound", "measured"],
+        rows,
+    )
+
+
+def main():
+    options = arguments(__doc__, ["thirty", "ten", "agnostic", "bounds"])
+    quick = options.quick
+    picture = None if quick else ROOT / "docs" / "images" / "agnostic.png"
+    parts = {
+        "thirty": lambda: thirty_machines(2 if quick else 10),
+        "ten": lambda: ten_machines(1 if quick else 10),
+        "agnostic": lambda: nearly_right(1 if quick else 5, 50 if quick else 250, picture),
+        "bounds": lambda: bounds(2 if quick else 10),
+    }
+    for name in options.parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""How far a model's estimates can be from the truth, at all times at once."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from rekwire.core.arrays import Floats
+
+PENALTY = 1e-3
+
+
+def die_error(counts: Any, faces: int, delta: float) -> Floats:
+    """A bound on the total variation between a die's frequencies and the mean of its laws.
+
+    It is the normal mixture bound on each of the 2^faces sets of faces, so the law may change
+    from throw to throw. With two faces it also bounds the mean of draws from [0, 1].
+    """
+    level = faces * math.log(2) - math.log(delta)
+    spread = (counts + 10.0) * (np.log1p(counts / 10.0) + 2 * level)
+    errors: Floats = np.minimum(np.sqrt(spread) / (2 * np.maximum(counts, 1)), 1.0)
+    return errors
+
+
+class Design:
+    """The inputs of a ridge regression, for any number of labels."""
+
+    def __init__(self, gram: Floats, examples: float) -> None:
+        identity = np.eye(len(gram))
+        # The second term keeps the factorisation from failing by rounding, for huge features.
+        self._penalty = max(PENALTY, 1e-13 * float(np.trace(gram)))
+        factor = scipy.linalg.cholesky(gram + self._penalty * identity, lower=True)
+        self._whiten: Floats = scipy.linalg.solve_triangular(factor, identity, lower=True)
+        self._log_det = 2 * np.log(factor.diagonal() / math.sqrt(self._penalty)).sum()
+        self._examples = examples
+
+    def solve(self, sums: Floats) -> Floats:
+        """V⁻¹·sums: the weights, given each feature's sum of products with the labels."""
+        return self._whiten.T @ (self._whiten @ sums)
+
+    def leverage(self, features: Floats) -> Floats:
+        """x'V⁻¹x along the last axis: one over the number of examples that x is worth."""
+        white = features.reshape(-1, len(self._whiten)) @ self._whiten.T
+        leverages: Floats = np.einsum("ij,ij->i", white, white).reshape(features.shape[:-1])
+        return leverages
+
+    def error(self, features: Floats, span: float, norm: float, off: float, level: float) -> Floats:
+        """A bound on a prediction's error that fails with probability exp(-level) or less.
+
+        Labels lie in a range of length `span`, and their means are within `off` of w·x for some
+        ‖w‖ ≤ `norm`. It is `Ridge`'s radius plus the bias that `off` can add.
+        """
+        radius = span * math.sqrt(max(self._log_det, 0) / 4 + level / 2)
+        radius += norm * math.sqrt(self._penalty) + off * math.sqrt(self._examples)
+        return radius * np.sqrt(self.leverage(features)) + off

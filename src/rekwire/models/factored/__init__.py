@@ -1,0 +1,1 @@
+"""The factored model: each variable of the next state depends on a few of the current one."""

@@ -1,0 +1,45 @@
+"""All the states of a finite space, numbered."""
+
+import math
+
+import numpy as np
+
+from rekwire.core.arrays import Floats, Ints
+from rekwire.core.errors import BadValueError
+from rekwire.core.spaces import Columns
+
+
+class Numbering:
+    """A space's columns as digits from 0, and its states as numbers, last digit fastest."""
+
+    def __init__(self, columns: Columns, user: str) -> None:
+        if columns.count is None:
+            raise BadValueError(
+                f"The {user} model needs bounded integer observations, but the space is "
+                f"{columns.space}. Use auto_agent, which picks a model to fit."
+            )
+        self.low, self.count = columns.low, columns.count
+        self.sizes: Ints = (columns.high - columns.low + 1).astype(np.int64)
+        fits = self.count < 2**53  # only then are states ever numbered
+        self._strides = np.array(
+            [math.prod(self.sizes[k + 1 :]) if fits else 0 for k in range(columns.size)]
+        )
+
+    def digits(self, states: Floats) -> Ints:
+        """The columns of one state or many, each from 0."""
+        return (states - self.low).astype(np.int64)
+
+    def numbers(self, states: Floats) -> Ints:
+        """The numbers of one state or many."""
+        numbers: Ints = self.digits(states) @ self._strides
+        return numbers
+
+    def states(self) -> Floats:
+        """Every state, in order."""
+        every: Floats = np.arange(self.count)[:, None] // self._strides % self.sizes + self.low
+        return every
+
+    def require_inside(self, states: Floats) -> None:
+        """Refuse saved states that are not in the space."""
+        if ((states < self.low) | (states >= self.low + self.sizes)).any():
+            raise BadValueError("A saved state is outside the observation space.")

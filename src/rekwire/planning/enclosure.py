@@ -1,0 +1,89 @@
+"""Sound bounds on values, from a model and its margins of error."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.core.arrays import Floats, Ints
+from rekwire.core.certificate import Certificate
+from rekwire.core.objective import Objective
+from rekwire.core.threads import one_thread
+from rekwire.planning.finite.starts import over_starts
+from rekwire.planning.forecast import Margins
+
+_MAX_SWEEPS = 10_000
+
+
+class Enclosure:
+    """Backward induction that adds each backup's worst error: e_r + γ·distance·(span of values).
+
+    The true backup is monotone, so by induction the results enclose the true values. Without a
+    horizon it starts from the declared limits, and every sweep is valid.
+    """
+
+    def __init__(self, margins: Margins, objective: Objective) -> None:
+        self.margins, self.objective = margins, objective
+        floats = 3 * (objective.horizon or 1) * len(margins.rewards)
+        checks.fits_memory("Bounds for each stage and state", floats, "Shorten the horizon.")
+
+    def interval(self, node: int, stage: int) -> tuple[float, float]:
+        """Bounds on the optimal value of a state; `node` is -1 for one that was never seen."""
+        if node < 0:
+            return self.objective.value_bounds(stage)
+        row = stage if self.objective.horizon else 0
+        return float(self._lower[row, node]), float(self._upper[row, node])
+
+    def certificate(self, policy: Ints) -> Certificate:
+        """Bounds for `policy[stage, state]`."""
+        starts = self.margins.starts
+        nodes, first, counts = np.unique(starts, return_index=True, return_counts=True)
+        quiet = len(starts) - 1 - int(first.max(initial=-1))
+        earned, best = self._induct(-1, policy)[0, nodes], self._upper[0, nodes]
+        return over_starts(self.objective, counts.astype(float), quiet, earned, best)
+
+    @cached_property
+    def _upper(self) -> Floats:
+        return self._induct(1)
+
+    @cached_property
+    def _lower(self) -> Floats:
+        return self._induct(-1)
+
+    def _induct(self, sign: int, policy: Ints | None = None) -> Floats:
+        objective, states = self.objective, len(self.margins.rewards)
+        floors, ceilings = objective.value_limits()
+        caps = ceilings if sign > 0 else floors
+        values = np.tile(caps[:, None], (1, states))
+        sweeps = objective.horizon or min(math.ceil(20 / (1 - objective.discount)), _MAX_SWEEPS)
+        later, beyond = (np.zeros(states), 0.0) if objective.horizon else (values[0], caps[0])
+        with one_thread():
+            for sweep in range(sweeps if states else 0):
+                row = sweeps - 1 - sweep if objective.horizon else 0
+                q = self._backup(sign, later, beyond).clip(floors[row], ceilings[row])
+                bounds = self._choose(sign, q, None if policy is None else policy[row])
+                if not objective.horizon and (sign * (later - bounds)).max() <= 1e-12:
+                    break
+                values[row] = sign * np.minimum(sign * values[row], sign * bounds)
+                later, beyond = values[row], caps[row]
+        return values
+
+    def _backup(self, sign: int, later: Floats, beyond: float) -> Floats:
+        """`beyond` stands for the states that are not numbered, and 0 for an ending."""
+        margins, rewards = self.margins, self.objective.reward_range
+        assert rewards is not None
+        ends = [later.min(), later.max(), 0.0, 0.0 if margins.complete else beyond]
+        expected: Floats = (margins.moves @ later).reshape(margins.rewards.shape)
+        expected += sign * np.minimum(margins.distances, 1e9) * (max(ends) - min(ends))
+        q: Floats = (margins.rewards + sign * margins.reward_errors).clip(*rewards)
+        return q + self.objective.discount * expected.clip(min(ends), max(ends))
+
+    def _choose(self, sign: int, q: Floats, actions: Ints | None) -> Floats:
+        if actions is None:
+            chosen = q.max(axis=1, where=self.margins.allowed, initial=-np.inf)
+        else:
+            chosen = q[np.arange(len(q)), actions]
+        # Where no mask was seen, any one action may be the only one allowed.
+        bounds: Floats = np.where(self.margins.seen | (sign > 0), chosen, q.min(axis=1))
+        return bounds

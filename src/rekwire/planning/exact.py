@@ -1,0 +1,62 @@
+"""The planner for models that fit in a table."""
+
+from typing import Any
+
+import numpy as np
+
+from rekwire.core.arrays import Floats, Ints
+from rekwire.core.saveable import State, saved_array
+from rekwire.planning.finite.tally import Tally
+from rekwire.planning.forecast import Forecast, Margins
+from rekwire.planning.optimist import Optimist, Plan, Stakes
+from rekwire.planning.solver import Solver
+
+_ACCURACY = 1e-7  # as a share of the range of values
+
+
+class _TablePlan:
+    def __init__(self, forecast: Forecast, solver: Solver) -> None:
+        self.forecast, self.solver = forecast, solver
+
+    def action_values(self, state: Floats, stage: int) -> Floats:
+        node, solver = self.forecast.node(state, stage), self.solver
+        if node < 0:
+            return np.full(solver.mdp.actions, solver.unknown[stage if solver.horizon else 0])
+        return solver.action_values(node, stage)
+
+    def policy(self, margins: Margins | None = None) -> Ints:
+        return np.stack([self.solver.policy(stage) for stage in range(self.solver.horizon or 1)])
+
+
+class Exact(Optimist):
+    """Solves the model's sparse table, and repairs the solution as the table changes.
+
+    With a horizon it is exact. With a discount it is within 1e-7 of the range of values.
+    """
+
+    def __init__(self) -> None:
+        self._explorer: Solver | None = None
+        self._restored: Floats = np.zeros(0)
+
+    def policy(self, tally: Tally) -> Ints:
+        table = self._best_guess().policy(None)  # type: ignore[arg-type]
+        return table if tally.staged else table[tally.stages.array, np.arange(len(tally))][None]
+
+    def _plan(self, forecast: Forecast, stakes: Stakes) -> Plan:
+        objective, table = self.objective, forecast.table(stakes.optimistic)
+        epsilon = _ACCURACY * (stakes.ceilings[0] - stakes.floors[0]) or _ACCURACY
+        solver = Solver(table, objective.discount, objective.horizon, epsilon, stakes.unknown)
+        if stakes.optimistic and not objective.horizon:
+            solver.start_from(self._latest()[: table.states])
+            self._explorer = solver
+        return _TablePlan(forecast, solver)
+
+    def _latest(self) -> Floats:
+        """Discounted values depend, in their last digits, on where the iteration began."""
+        return self._restored if self._explorer is None else self._explorer.latest
+
+    def state(self) -> dict[str, Any]:
+        return {"values": self._latest()}
+
+    def restore(self, state: State) -> None:
+        self._restored = saved_array("values", state["values"], float, (None,), (-1e300, 1e300))

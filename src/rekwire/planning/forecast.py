@@ -1,0 +1,92 @@
+"""What a model tells the planners `Exact`, `Projected` and `Hybrid`."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from rekwire.core.arrays import Bools, Floats, Ints
+from rekwire.core.errors import RekwireError
+from rekwire.planning.sparse import SparseMdp
+
+MODEL_SHARE = 0.9  # of δ, for a model's `Margins`; the rest is for the starts
+
+
+class Outlook(NamedTuple):
+    """One step ahead from some states, by state and action."""
+
+    rewards: Floats
+    successors: Floats  # [state, action, feature]: expected features of what follows
+    known: Bools
+
+
+class Projection(NamedTuple):
+    """The next state's expected value is `outlook.successors @ projector @ anchors' values`."""
+
+    outlook: Outlook  # of the anchors: the states at which values are computed
+    allowed: Bools
+    projector: Floats  # [feature, anchor]
+
+
+class Margins(NamedTuple):
+    """A model over numbered states, and how far from the truth it can be, by state and action."""
+
+    moves: Any  # `moves @ values` is the expected next value, in the row state * actions + action
+    rewards: Floats
+    reward_errors: Floats
+    distances: Floats  # the most that any set of next states can be off in probability
+    allowed: Bools
+    seen: Bools  # [state]: whether `allowed` was observed there
+    starts: Ints  # the state in which each episode began
+    complete: bool  # whether there are no other states
+    states: Floats | None = None  # as observations, if `Projected` can plan in the model
+
+
+class Forecast(ABC):
+    """A model's predictions. A mode that is not `optimistic` uses data too thin to be known."""
+
+    reward_ends: tuple[float, float]  # the lowest and highest reward to reckon with
+
+    @abstractmethod
+    def coverage(self, state: Floats, stage: int) -> Floats:
+        """For each action, the data at hand as a share of what makes it known."""
+
+    def node(self, state: Floats, stage: int) -> int:
+        """The number of `state` in `table` and `margins`, or -1."""
+        return -1
+
+    def table_size(self) -> float:
+        """A bound on the non-zero probabilities of `table`."""
+        return math.inf
+
+    def table(self, optimistic: bool) -> SparseMdp:
+        """The model as a table, for `Exact`."""
+        raise NotImplementedError
+
+    def outlook(self, states: Floats, optimistic: bool) -> Outlook:
+        """One step ahead from `states`, for `Projected`."""
+        raise NotImplementedError
+
+    def projection(self, optimistic: bool) -> Projection:
+        """How values at a few states give values everywhere, for `Projected`."""
+        raise NotImplementedError
+
+    def margins(self) -> Margins:
+        """Bounds on the model's errors, given `reward_range` and `distance`."""
+        raise RekwireError("This model gives no bounds.")
+
+
+@runtime_checkable
+class Forecaster(Protocol):
+    """A model that these planners can use."""
+
+    planners: tuple[type, ...]  # those that its forecasts support
+
+    @property
+    def version(self) -> Any:
+        """Changes whenever the model learns."""
+
+    def forecast(self) -> Forecast:
+        """The predictions from all the data. Asking changes nothing."""
+
+    def steering(self) -> Forecast:
+        """The predictions to explore by, which may lag. Asking may renew them."""
