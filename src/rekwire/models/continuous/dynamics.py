@@ -11,11 +11,11 @@ from rekwire.core.objective import Objective
 from rekwire.core.random import Random
 from rekwire.core.rows import Rows
 from rekwire.core.saveable import State, saved_array
+from rekwire.core.threads import one_thread
 from rekwire.core.transition import Transition
 from rekwire.models.base import Model
 from rekwire.models.continuous.experience import Experience, thinned
 from rekwire.models.continuous.world import World
-from rekwire.planning.continuous.numerics import one_thread
 from rekwire.planning.continuous.rollouts import Rollouts
 
 MAX_COLUMNS = 32
@@ -23,6 +23,7 @@ MAX_ACTIONS = 512
 MAX_ROWS = 12_000
 MAX_MAGNITUDE = 1e100  # its square must still be a float
 PATIENCE = 15  # steps between fits, at least
+EPISODE_GROWTH, STEP_GROWTH = 0.06, 0.35  # of the rows, for a new fit between and within episodes
 
 
 class Dynamics(Model):
@@ -67,7 +68,7 @@ class Dynamics(Model):
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self._next_stage = 0
-        self._refit_after(0.04)
+        self._refit_after(EPISODE_GROWTH)
 
     def learn(self, step: Transition) -> None:
         live = step.stage == self._next_stage
@@ -88,12 +89,12 @@ class Dynamics(Model):
         if not live:  # A logged row. Fits happen on demand, so a long log costs only one.
             self._refit_after(0)
         elif step.last:
-            self._refit_after(0 if step.terminated and self._endings() <= 10 else 0.04)
+            self._refit_after(0 if step.terminated and self._endings() <= 10 else EPISODE_GROWTH)
         else:
             self._novel_steps += not self.knows(step.next_state, step.stage + 1, step.action)
             if len(self._rows) >= self._fitted + PATIENCE:
-                lost = self._novel_steps >= max(PATIENCE, (self.objective.horizon or 500) / 5)
-                self._refit_after(0 if lost else 0.35)
+                lost = self._novel_steps >= max(PATIENCE, (self.objective.horizon or 500) / 4)
+                self._refit_after(0 if lost else STEP_GROWTH)
 
     def knows(self, state: Floats, stage: int, action: int) -> bool:
         return bool(self._tried[action]) and self._coverage(state, stage) > 0.5

@@ -17,7 +17,7 @@ def inputs(angular: Bools, states: Floats, action_features: Floats, actions: Int
     for flag in angular:
         embedded += flag
     x = np.zeros((len(states), 2 * embedded + action_features.shape[1]))
-    embed(angular, states, x, 0)
+    embed(angular, states, x, np.int64(0))
     for n in range(len(states)):
         for j in range(action_features.shape[1]):
             x[n, embedded + j] = action_features[actions[n], j]
@@ -25,10 +25,10 @@ def inputs(angular: Bools, states: Floats, action_features: Floats, actions: Int
 
 
 @fast
-def step(
+def move(
     chart: Chart, bank: Bank, action_features: Floats, states: Floats, actions: Ints, shocks: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The bank holds each coordinate's move, then each one's noise, two rewards and the ending."""
+) -> tuple[Floats, Floats]:
+    """Next states and whole rows of inputs. The bank has the mean moves, then their deviations."""
     count, size = states.shape
     x = inputs(chart.angular, states, action_features, actions)
     causes = (x.shape[1] + action_features.shape[1]) // 2
@@ -48,30 +48,31 @@ def step(
             moved = True
             moves, noise = evaluate(bank, i, x), evaluate(bank, size + i, x)
             for n in range(count):
-                move = moves[n] + noise[n] * shocks[n, i]
+                change = moves[n] + noise[n] * shocks[n, i]
                 if discrete:
-                    move = spacing * math.floor(
-                        move / spacing + 0.5 + 0.499 * math.erf(shocks[n, i] / math.sqrt(2))
+                    change = spacing * math.floor(
+                        change / spacing + 0.5 + 0.499 * math.erf(shocks[n, i] / math.sqrt(2))
                     )
-                value = states[n, i] + move
+                value = states[n, i] + change
                 following[n, i] = wrap(value) if angular else min(max(value, low), high)
         if moved:
             embed(chart.angular, following, x, causes)
-    rewards, last, endings = (
-        evaluate(bank, 2 * size, x),
-        evaluate(bank, 2 * size + 1, x),
-        evaluate(bank, 2 * size + 2, x),
-    )
-    for n in range(count):
-        rewards[n] += endings[n] * (last[n] - rewards[n])
-    return following, rewards, endings
+    return following, x
+
+
+@fast
+def outcomes(bank: Bank, x: Floats) -> tuple[Floats, Floats, Floats]:
+    """The three functions of a bank, in one call from Python."""
+    # Plain integers, since Numba would compile `evaluate` again for each literal.
+    zero = np.int64(0)
+    return evaluate(bank, zero, x), evaluate(bank, zero + 1, x), evaluate(bank, zero + 2, x)
 
 
 @fast
 def novelty(angular: Bools, landmarks: Singles, reach: float, states: Floats) -> Floats:
     """0 within `reach` of a landmark, rising toward 1 beyond it."""
     x = np.empty((len(states), len(landmarks)))
-    embed(angular, states, x, 0)
+    embed(angular, states, x, np.int64(0))
     out = np.empty(len(states))
     squares = np.zeros(landmarks.shape[1], np.float32)
     # Non-negative floats sort as their bits do, and a minimum of integers vectorises.

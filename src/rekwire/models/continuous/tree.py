@@ -93,7 +93,9 @@ def _prune(nodes: Floats, errors: Floats, counts: Ints, charge: float, variance:
             left = int(nodes[k, LEFT])
             error = remaining[left] + remaining[left + 1]
             used = splits[left] + splits[left + 1] + 1
-            if errors[k] - error > charge * used * max(variance, error / counts[k]):
+            if errors[k] - error > charge * used * max(
+                variance, error / max(counts[k] - 2 * used, 1)
+            ):
                 remaining[k], splits[k] = error, used
             else:
                 nodes[k, COLUMN] = -1

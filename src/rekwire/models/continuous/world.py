@@ -1,7 +1,6 @@
 """A simulator fitted to a fixed set of transitions."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from rekwire.core.task import Task
 from rekwire.models.continuous import stepping
 from rekwire.models.continuous.chart import TURN, Chart, embed, find_chart, locate
 from rekwire.models.continuous.experience import Experience
-from rekwire.models.continuous.fitting import fit_chance, fit_function, fit_noise, fit_steps
+from rekwire.models.continuous.fitting import fit_function, fit_noise, fit_steps
 from rekwire.models.continuous.functions import Function, pack
 from rekwire.models.continuous.gaussian_process import spread_out
+from rekwire.models.continuous.outcomes import Outcomes
 
 LANDMARKS = 256
 FINEST_REACH = 0.12  # of a landmark, where the data spans 2
@@ -52,12 +52,10 @@ class World:
         means, noises, noisy = zip(*fits, strict=True)
         self.noisy = any(noisy)
         embed(chart.angular, self.visited, x, self._causes)
-        ended = data.terminated
-        rewards = [_fit_reward(x[rows], data.rewards[rows], rng) for rows in (~ended, ended)]
-        if ended.all():
-            rewards[0] = rewards[1]
-        ending = fit_chance(x, ended, np.arange(embedded, x.shape[1]), rng)
-        self._bank = pack([*means, *noises, *rewards, ending])
+        self._bank = pack([*means, *noises])
+        rows = np.arange(len(states))
+        imagined = stepping.move(chart, self._bank, applied, states, rows, 0 * states)[1]
+        self._outcomes = Outcomes(x, imagined, embedded, data, rng)
         self._weigh_rewards(data)
         self._place_landmarks(np.vstack([x[:, self._causes :], x[:, :embedded]]))
         self._constants = np.where(
@@ -69,7 +67,8 @@ class World:
         return locate(self.chart, row[None])
 
     def step(self, states: Floats, actions: Ints, shocks: Floats) -> tuple[Floats, Floats, Floats]:
-        return stepping.step(self.chart, self._bank, self._actions, states, actions, shocks)
+        following, x = stepping.move(self.chart, self._bank, self._actions, states, actions, shocks)
+        return following, *self._outcomes(x)
 
     def novelty(self, states: Floats) -> Floats:
         return stepping.novelty(self.angular, self._landmarks, self._reach, states)
@@ -136,12 +135,3 @@ def action_features(actions: Actions, vectors: Floats) -> Floats:
         if not discrete or not 2 < len(levels) <= 4:
             features.append((2 * column - levels[0] - levels[-1]) / (np.ptp(levels) or 1.0))
     return np.column_stack(features).astype(np.float64)
-
-
-def _fit_reward(x: Floats, rewards: Floats, rng: np.random.Generator) -> Function:
-    if not len(rewards):
-        return Function()
-    fit = fit_function(x, rewards, rng)
-    # An exact formula is believed well beyond the rewards seen; any other fit only a little.
-    margin = rewards.std() if len(fit.heights) else np.ptp(rewards)
-    return replace(fit, limits=(rewards.min() - 10 * margin, rewards.max() + margin))

@@ -5,9 +5,9 @@ import numpy as np
 from rekwire.core.arrays import Bools, Floats
 from rekwire.planning.continuous.simulator import Problem, Values, balanced_shocks
 
-MAX_DEPTH = 6
+MAX_DEPTH, NOISY_DEPTH = 6, 4
 CONTENDERS = 3
-BUDGET = 400  # simulated steps for one decision, past the first of each action
+BUDGET = 250  # simulated steps for one decision, past the first of each action
 
 
 class Lookahead:
@@ -19,8 +19,9 @@ class Lookahead:
     def __init__(self, problem: Problem, values: Values, deep: bool) -> None:
         self.problem, self.values = problem, values
         world = problem.world
-        draws = 1 if not world.noisy else 4 if deep or world.n_actions > 32 else 16
+        draws = 1 if not world.noisy else 2 if deep else 4 if world.n_actions > 32 else 16
         depth = min(1 + deep * BUDGET // (CONTENDERS * draws * world.n_actions), MAX_DEPTH)
+        depth = min(depth, NOISY_DEPTH) if world.noisy else depth
         # Every action meets the same noise, so that luck cannot rank them.
         shocks = balanced_shocks(world, depth, draws, np.random.default_rng(0))
         self._draws = draws

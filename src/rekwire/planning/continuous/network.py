@@ -15,7 +15,8 @@ from rekwire.planning.continuous.perceptron import Perceptron
 from rekwire.planning.continuous.simulator import Problem, Simulator
 
 WIDTH = 64
-FORESIGHT = 100  # steps; a network's errors pile up over more
+FORESIGHT = 100  # steps at least, and a quarter of the horizon, but not past MAX_FORESIGHT
+MAX_FORESIGHT = 250  # a network's errors pile up over more
 ROUNDS = 60  # of one full plan
 LANES, SPAN = 128, 16  # rollouts in a round, and their steps
 WANDER = 0.05  # the chance of a random action there
@@ -107,7 +108,8 @@ def improve(problem: Problem, previous: Network | None, effort: float, seed: int
     )
     rng = np.random.default_rng(seed)
     values = NetworkValues(network, world)
-    shortened = replace(problem, discount=min(problem.discount, 1 - 1 / FORESIGHT))
+    foresight = min(max(FORESIGHT, problem.horizon / 4), MAX_FORESIGHT, max(problem.horizon, 10))
+    shortened = replace(problem, discount=min(problem.discount, 1 - 1 / foresight))
     rounds = effort * ROUNDS * min(1, (4 / min(world.n_actions, 32)) ** 0.5)
     if previous is None or not previous.suits(world):
         _train(shortened, values, math.ceil(2 * rounds), rng)
@@ -171,9 +173,11 @@ def _roll_out(
 
 
 def _departures(world: Simulator, count: int, spread: Floats, rng: np.random.Generator) -> Floats:
-    """States to roll out from: near those visited, and mixtures of the starts."""
+    """States to roll out from: near those visited, and starts like those seen."""
     states = rng.choice(world.visited, count)
-    states[: count // 5] = rng.permuted(rng.choice(world.starts, count // 5), axis=0)
+    starts = rng.permuted(rng.choice(world.starts, count // 4), axis=0)
+    unseen = world.starts.std(axis=0) * (world.spacing == 0) * len(world.starts) ** -0.3
+    states[: len(starts)] = starts + unseen * rng.normal(size=starts.shape)
     return _jittered(world, states, spread, rng)
 
 

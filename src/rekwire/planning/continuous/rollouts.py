@@ -1,6 +1,7 @@
 """The planners that `KwikRmax` pairs with a model of a continuous system."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from rekwire.core import checks
@@ -10,17 +11,18 @@ from rekwire.core.jit import bind
 from rekwire.core.objective import Objective
 from rekwire.core.random import Random
 from rekwire.core.saveable import State
+from rekwire.core.threads import one_thread
 from rekwire.planning.base import Planner
 from rekwire.planning.continuous.greedy import Estimates
 from rekwire.planning.continuous.lookahead import Lookahead
 from rekwire.planning.continuous.network import Network, NetworkValues, improve
-from rekwire.planning.continuous.numerics import one_thread
 from rekwire.planning.continuous.simulator import Problem, Simulator, Values
 from rekwire.planning.continuous.table import Table, ticks_per_axis
 
 OPTIMISM = 4.0  # an unknown state's bonus while exploring, in ranges of the reward
 CAUTION = 0.3  # its penalty otherwise, in deviations of the reward
 DITHER = 0.02  # random actions keep a policy's effects apart from its states'
+WIDE_SEARCHES = 3
 FULL_EFFORT_ROWS = 400
 MIN_TICKS = 24
 MAX_GRID_COLUMNS = 6
@@ -34,10 +36,11 @@ class Rollouts(Planner):
     and the recommended policy, are charged a little for it. It promises nothing.
     """
 
-    _state = ("_episodes", "_explored", "_exploring")
+    _state = ("_episodes", "_explored", "_searches", "_exploring")
 
     def __init__(self) -> None:
         self._episodes = self._explored = 0
+        self._searches = 0  # exploring episodes that had something better to do
         self._exploring = True
         # By whether they explore: the network last acted on, and the fit that it was trained for.
         self._networks: dict[bool, tuple[Network, int]] = {}
@@ -55,6 +58,7 @@ class Rollouts(Planner):
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         world = self.model.simulator()
+        self._plans.pop(True, None)  # its bonus may be about to change
         self._episodes += 1
         if world is None:
             self._exploring = True
@@ -63,6 +67,7 @@ class Rollouts(Planner):
             rate = 2.5 if self._tabulates(self._problem(world, False)) else 1.1
             due = min((self._episodes + 1) / 2, rate * math.sqrt(self._episodes))
             self._exploring = not world.informed or self._explored + 1 <= due
+            self._searches += self._exploring and world.informed
         self._explored += self._exploring
 
     def explore(self, state: Floats, stage: int, mask: Bools) -> int:
@@ -123,8 +128,14 @@ class Rollouts(Planner):
         horizon = self._steps_left(0)
         # A slight discount keeps a plan from putting off a prize until the last step.
         discount = min(max(self.objective.discount, 1e-9), 1 - 0.25 / max(horizon, 25))
-        bonus = OPTIMISM * world.reward_range if exploring else -CAUTION * world.reward_spread
-        return Problem(world, horizon, discount, bonus)
+        problem = Problem(world, horizon, discount, -CAUTION * world.reward_spread)
+        if not exploring:
+            return problem
+        # In many coordinates something is always unknown, and the far fringe is seldom worth it.
+        local = world.informed and self._searches > WIDE_SEARCHES and not self._tabulates(problem)
+        return replace(
+            problem, bonus=world.reward_spread if local else OPTIMISM * world.reward_range
+        )
 
     def _steps_left(self, stage: int) -> int:
         if self.objective.horizon is None:

@@ -1,0 +1,63 @@
+import math
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from systems import real, system, trained
+
+import rekwire
+from rekwire.models import LinearGaussian
+
+A, B, NOISE = np.array([[0.9, 0.2], [-0.1, 0.8]]), np.array([0.0, 0.3]), 0.05
+
+
+def regulator():
+    def advance(x, u, rng):
+        return A @ x + B * u + rng.normal(0, NOISE, 2), -x @ x, False
+
+    return system(real(2), spaces.Box(-1, 1, (1,)), lambda rng: rng.uniform(-1, 1, 2), advance, 30)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_answer_is_accurate_and_passes_stop(seed):
+    env, rng = regulator(), np.random.default_rng(seed)
+    model = LinearGaussian(env, noise=NOISE, accuracy=0.5, norm=1, input_norm=2)
+    agent = rekwire.KwikRmax(env, model)
+    passed = []
+    for *x, u in rng.uniform(-1, 1, (16_000, 3)):
+        mean, answer = A @ x + B * u, model.predict(x, [u])
+        passed.append(answer is None)
+        if answer is None:
+            agent.learn_from([(x, [u], 0, mean + rng.normal(0, NOISE, 2), False)])
+        else:
+            assert 2 * math.erf(math.dist(answer, mean) / NOISE / 8**0.5) <= 0.5
+    assert 0 < sum(passed) <= model.pass_bound
+    assert np.mean(passed[-1000:]) < 0.1
+    assert model.predict([100, 0], [0]) is None
+    assert (agent.support([0, 0]), agent.support([100, 0])) == (1, 0)
+
+
+def test_it_regulates_about_as_well_as_the_clipped_riccati_controller(tmp_path):
+    from scipy.linalg import solve_discrete_are
+
+    cost = solve_discrete_are(A, B[:, None], np.eye(2), 1e-6 * np.eye(1))
+    gain = B @ cost @ A / (B @ cost @ B)
+
+    class Riccati:
+        def best_action(self, x, stage, info):
+            return np.clip([-gain @ x], -1, 1)
+
+    env = regulator()
+    rekwire.save(trained(env, 4, model=LinearGaussian(env, noise=NOISE)), tmp_path / "agent")
+    ours, best = (
+        rekwire.evaluate(policy, env, 20, seed=1).mean
+        for policy in (rekwire.load(tmp_path / "agent"), Riccati())
+    )
+    assert ours > 1.1 * best
+
+
+def test_unfit_settings_are_refused():
+    with pytest.raises(rekwire.RekwireError, match="noise"):
+        LinearGaussian(regulator(), noise=0)
+    with pytest.raises(rekwire.RekwireError, match="real observations"):
+        LinearGaussian(rekwire.Task(spaces.Discrete(3), spaces.Discrete(2)), noise=1)

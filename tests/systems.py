@@ -1,0 +1,48 @@
+"""Tiny continuous systems, built from two functions."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import rekwire
+
+
+def real(size):
+    return spaces.Box(-np.inf, np.inf, (size,), np.float64)
+
+
+class _System(gymnasium.Env):
+    def __init__(self, observations, actions, start, advance):
+        self.observation_space, self.action_space = observations, actions
+        self.start, self.advance = start, advance
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.start(self.np_random)
+        return self.state, {}
+
+    def step(self, action):
+        self.state, reward, ended = self.advance(self.state, action, self.np_random)
+        return self.state, float(reward), bool(ended), False, {}
+
+
+def system(observations, actions, start, advance, horizon):
+    return gymnasium.wrappers.TimeLimit(_System(observations, actions, start, advance), horizon)
+
+
+def corridor(unit=1.0, offset=0.0, pay=1.0, horizon=40):
+    """From 0.1, in steps of 0.05: leaving by the left pays 1, and by the right 10."""
+
+    def advance(state, action, rng):
+        x = (state - offset) / unit + 0.05 * (action - 1) + rng.normal(0, 0.003)
+        prize = 1 if x[0] < 0.02 else 10 if x[0] > 0.98 else 0
+        return x * unit + offset, pay * (prize - 0.05), prize > 0
+
+    start = np.array([0.1 * unit + offset])
+    return system(real(1), spaces.Discrete(3), lambda rng: start, advance, horizon)
+
+
+def trained(env, episodes, seed=0, **options):
+    agent = rekwire.KwikRmax(env, seed=seed, **options)
+    rekwire.train(agent, env, episodes, seed=seed)
+    return agent
