@@ -58,7 +58,7 @@ def test_without_a_range_it_names_the_flag_and_promises_nothing():
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("agent", ["auto", "rmax", "rekwire", "sarsa"])
+@pytest.mark.parametrize("agent", ["auto", "rmax", "rekwire", "sarsa", "delayed-q"])
 def test_resuming_gives_the_unbroken_run(agent):
     line = f"{LAKE} --agent {agent} --discount 0.9 --reward-range 0 1"
     whole = result(f"{line} --episodes 30 --out whole")
@@ -181,7 +181,7 @@ def test_help_loads_no_heavy_library():
     code = "import sys, rekwire.cli.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numba", "scipy", "matplotlib", "pyarrow", "joblib", "highspy"} & set(loaded)
-    assert all(name in said("--help") for name in ("train", "report", "regress"))
+    assert all(name in said("--help") for name in ("train", "report", "regress", "reproduce"))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")

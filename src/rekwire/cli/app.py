@@ -15,6 +15,7 @@ from rekwire.cli.compare import compare
 from rekwire.cli.evaluate import evaluate
 from rekwire.cli.regress import regress
 from rekwire.cli.report import report
+from rekwire.cli.reproduce import reproduce
 from rekwire.cli.train import train
 from rekwire.core.errors import RekwireError
 
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (train, evaluate, report, compare, regress, audit):
+for _command in (train, evaluate, report, compare, regress, audit, reproduce):
     _first_sentence = (_command.__doc__ or "").split(".")[0]
     app.command(no_args_is_help=True, short_help=f"{_first_sentence}.")(_command)
 

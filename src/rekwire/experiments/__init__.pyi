@@ -8,4 +8,5 @@ from .plots import plot_learning as plot_learning
 from .plots import plot_unknown as plot_unknown
 from .predictions import plot_tradeoff as plot_tradeoff
 from .reporting import report as report
+from .reproducing import reproduce as reproduce
 from .study import read_toml as read_toml
