@@ -1,7 +1,7 @@
 import pytest
 
 pytest.importorskip("river")
-from river import checks, datasets, evaluate, metrics, preprocessing
+from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
 
 from rekwire.compat.river import KwikRegressor
 
@@ -11,11 +11,12 @@ def test_rivers_checks_pass(abstain):
     checks.check_estimator(KwikRegressor(abstain=abstain))
 
 
-def test_it_works_in_a_pipeline():
-    model = preprocessing.StandardScaler() | KwikRegressor()
-    assert (
-        evaluate.progressive_val_score(datasets.TrumpApproval(), model, metrics.MAE()).get() < 0.5
-    )
+def test_in_a_pipeline_it_beats_rivers_bayesian_regression():
+    def error(regressor):
+        model = preprocessing.StandardScaler() | regressor
+        return evaluate.progressive_val_score(datasets.TrumpApproval(), model, metrics.MAE()).get()
+
+    assert error(KwikRegressor()) < error(linear_model.BayesianLinearRegression())
 
 
 def test_by_default_no_row_is_hidden_from_a_metric():

@@ -117,8 +117,9 @@ def look_ahead(state: Record, forecast: Record, scale: float, excess: float) -> 
         trust = 1.0 / (1.0 + excess * (scale / alone) ** 2)
         forecast.estimate = forecast.base + trust * (forecast.estimate - forecast.base)
         widened = math.sqrt(trust * scale**2 + (1.0 - trust) * alone**2)
-    if state.held < state.rows and state.usual_jump < 0.02 * span:
-        # A target that creeps, and has left earlier rows behind, will leave the base too.
+    unexplained = state.held < state.rows or state.error_base > 10.0 * state.usual_jump
+    if unexplained and state.usual_jump < 0.02 * span:
+        # A target that creeps for no reason that the inputs show may keep its pace.
         widened = max(widened, min(max(scale, state.usual_jump) * excess, 0.25 * span))
     return widened
 
