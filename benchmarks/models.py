@@ -172,66 +172,55 @@ def draw(distances, results, path):
     figure.savefig(path, dpi=100)
 
 
-def bounds(seeds):
-    """A deterministic lock, so that each episode's and step's loss can be read off its rewards."""
-    horizon, epsilon, length = 4, 0.5, 4
-    lock = [[[(1, 0, 0.1, False)], [(1, s + 1, 0, False)]] for s in range(length - 1)]
-    lock.append([[(1, 0, 0, False)], [(1, length - 1, 1, False)]])
-    env = table_env(lock, horizon)
-    coins = partial(learners.CoinPartition, noise=0.5)
-    made, passes, poor = [], [], []
+def lock(length):
+    """Deterministic, so that the loss of each episode and step can be read off its rewards."""
+    rungs = [[[(1, 0, 0.1, False)], [(1, s + 1, 0, False)]] for s in range(length - 1)]
+    return [*rungs, [[(1, 0, 0, False)], [(1, length - 1, 1, False)]]]
 
-    def remembered(*settings):
-        made.append(coins(settings[0], 0.25, 0.05))
-        return made[-1]
 
+def rekwire_rows(seeds, horizon=2, epsilon=0.5, delta=0.05):
+    """Algorithm 1 with its base learners set as Theorem 2 asks. The best return is 1."""
+    env, passes, poor = table_env(lock(horizon), horizon), [], []
+    coins = partial(learners.CoinPartition, 2 * horizon, noise=0.5)
+    settings = epsilon / horizon**3, delta / 2 / horizon
     for seed in range(seeds):
-        agent = rekwire.Rekwire(env, None, remembered, "paper", reward_range=(0, 1), seed=seed)
-        history = rekwire.train(agent, env, 3000)
+        agent = rekwire.Rekwire(
+            env, None, lambda *_: coins(*settings), "paper", reward_range=(0, 1), seed=seed
+        )
+        history = rekwire.train(agent, env, 8000)
+        assert not history.unknown_steps[-1000:].any()
         passes.append(history.unknown_steps.sum())
         poor.append((history.returns < 1 - epsilon).sum())
-    first = theorems.theorem_1(horizon, made[0].pass_bound, 0.25, 0.05)
-    second = theorems.theorem_2(horizon, lambda e, d: coins(2 * length, e, d).pass_bound, epsilon)
-    visits, steps = 20, 1000
-    span = 1 / (1 - DISCOUNT)
-    third = theorems.agnostic_rmax(0.01, 2 * length * visits, DISCOUNT, span)
-    endless = table_env(lock, steps)
-    best = np.maximum(span * DISCOUNT ** np.arange(length)[::-1], 0.1 * span)
-    mistakes = []
-    for seed in range(seeds):
-        agent = KwikRmax(
-            endless,
-            models.Tabular(endless, visits),
-            discount=DISCOUNT,
-            reward_range=(0, 1),
-            seed=seed,
-        )
-        state, walk = endless.reset(seed=seed)[0], []
-        for _ in range(steps):
-            successor, reward, *flags, _ = endless.step(agent.act(state))
-            agent.observe(successor, reward, *flags)
-            walk.append((state, reward))
-            state = successor
-        earned, count = best[state], 0
-        for state, reward in reversed(walk):
-            earned = reward + DISCOUNT * earned
-            count += best[state] - earned > third.loss
-        mistakes.append(count)
-    rows = [
-        ("Theorem 1", "REKWIRE's passes", f"{first.total_passes:,.0f}", spread(passes)),
-        ("Theorem 2", f"episodes that lose over {epsilon}", f"{second.at_most:.2g}", spread(poor)),
-        (
-            "agnostic Rmax",
-            f"steps that lose over {third.loss:.2g}",
-            f"{third.at_most:,.0f}",
-            spread(mistakes),
-        ),
-    ]
-    table(
-        "Bounds and mistakes on a lock of 4 states",
-        ["theorem", "counts", "bound", "measured"],
-        rows,
-    )
+    first = theorems.theorem_1(horizon, coins(*settings).pass_bound, *settings)
+    second = theorems.theorem_2(horizon, lambda *at: coins(*at).pass_bound, epsilon, delta)
+    yield "Theorem 1", "passes", f"{first.total_passes:,.0f}", spread(passes)
+    yield "Theorem 2", f"episodes that lose over {epsilon}", f"{second.at_most:,.0f}", spread(poor)
+
+
+def rmax_mistakes(seed, length, visits, loss, steps=1000):
+    env = table_env(lock(length), steps)
+    best = DISCOUNT ** np.arange(length)[::-1] / (1 - DISCOUNT)
+    model = models.Tabular(env, visits)
+    agent = KwikRmax(env, model, discount=DISCOUNT, reward_range=(0, 1), seed=seed)
+    state, walk = env.reset(seed=seed)[0], []
+    for _ in range(steps):
+        successor, reward, *flags, _ = env.step(agent.act(state))
+        agent.observe(successor, reward, *flags)
+        walk.append((state, reward))
+        state = successor
+    earned, mistakes = best[state], 0
+    for state, reward in reversed(walk):
+        earned = reward + DISCOUNT * earned
+        mistakes += best[state] - earned > loss
+    return mistakes
+
+
+def bounds(seeds, length=4, visits=20):
+    bound = theorems.agnostic_rmax(0.01, 2 * length * visits, DISCOUNT, 1 / (1 - DISCOUNT))
+    mistakes = spread([rmax_mistakes(seed, length, visits, bound.loss) for seed in range(seeds)])
+    last = "KWIK-Rmax", f"steps that lose over {bound.loss:.2g}", f"{bound.at_most:,.0f}", mistakes
+    header = "theorem", "counts", "bound", "measured"
+    table("Bounds and mistakes on a lock", header, [*rekwire_rows(seeds), last])
 
 
 def main():
@@ -240,7 +229,7 @@ def main():
     picture = None if quick else ROOT / "docs" / "images" / "agnostic.png"
     parts = {
         "thirty": lambda: thirty_machines(2 if quick else 10),
-        "ten": lambda: ten_machines(1 if quick else 10),
+        "ten": lambda: ten_machines(1 if quick else 5),
         "agnostic": lambda: nearly_right(1 if quick else 5, 50 if quick else 250, picture),
         "bounds": lambda: bounds(2 if quick else 10),
     }

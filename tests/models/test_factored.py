@@ -69,6 +69,14 @@ def test_it_learns_a_lake_whose_rows_and_columns_are_not_independent():
     assert rekwire.evaluate(trained(env, 250), env, 200, seed=0).mean > 0.6
 
 
+def test_a_rare_reward_over_many_variables_is_not_smeared():
+    task = Task(spaces.MultiBinary(5), spaces.Discrete(2), horizon=1)
+    agent = KwikRmax(task, models.Factored(task))
+    states = ring(5)[0]
+    agent.learn_from([(s, a, 20.0 * a * s.all(), s, False) for s in states for a in (0, 1)] * 3)
+    assert [agent.estimate(s) for s in states] == pytest.approx([0] * 31 + [20], abs=0.1)
+
+
 def test_it_guesses_the_masks_of_states_it_never_saw():
     task = Task(spaces.MultiBinary(8), spaces.Discrete(2), horizon=2)
     agent = KwikRmax(task, models.Factored(task), action_mask=lambda bits, _: [1, bits[0]])

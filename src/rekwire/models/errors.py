@@ -8,7 +8,7 @@ import scipy.linalg
 
 from rekwire.core.arrays import Floats
 
-PENALTY = 1e-3
+_PENALTY = 1e-3
 
 
 def die_error(counts: Any, faces: int, delta: float) -> Floats:
@@ -29,7 +29,7 @@ class Design:
     def __init__(self, gram: Floats, examples: float) -> None:
         identity = np.eye(len(gram))
         # The second term keeps the factorisation from failing by rounding, for huge features.
-        self._penalty = max(PENALTY, 1e-13 * float(np.trace(gram)))
+        self._penalty = max(_PENALTY, 1e-13 * float(np.trace(gram)))
         factor = scipy.linalg.cholesky(gram + self._penalty * identity, lower=True)
         self._whiten: Floats = scipy.linalg.solve_triangular(factor, identity, lower=True)
         self._log_det = 2 * np.log(factor.diagonal() / math.sqrt(self._penalty)).sum()

@@ -18,7 +18,8 @@ class Basis:
     """A constant, and indicators that a few variables have given values other than their first.
 
     Every variable has its own, and so has each part of each of `scopes`, smallest first, while
-    there is room; among few variables, every pair. Independence makes a feature's expectation a product of marginals.
+    there is room; among few variables, so has every pair. Independence makes a feature's
+    expectation a product of marginals.
     """
 
     def __init__(self, scopes: Iterable[Scope], sizes: Ints, faces: int) -> None:

@@ -8,10 +8,11 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from rekwire.core.arrays import Floats, Ints
-from rekwire.models.errors import PENALTY, Design
+from rekwire.models.errors import Design
 from rekwire.models.factored.scopes import Cells, Scope, climb
 
 MAX_CELLS = 2048
+_PENALTY = 1e-5  # small enough that one visit settles a cell of the largest scope
 _MAX_FOUND, _MAX_SEARCHED_CELLS = 8, 2**16
 
 
@@ -25,12 +26,12 @@ class Rewards:
         self._data, self._actions = (inputs, counts, rewards), int(sizes[-1])
         self.mean = float(counts @ rewards / max(counts.sum(), 1))
         # Where the data cannot tell, the smaller scopes get the credit.
-        scales = np.repeat([0.3 ** max(len(scope) - 1, 0) for scope in scopes], self.cells.counts)
+        scales = np.repeat([0.5 ** min(len(scope), 5) for scope in scopes], self.cells.counts)
         indicators = self._indicators(inputs)
         used = np.flatnonzero(counts @ indicators)
         features = indicators[:, used] * scales[used]
         # A scope's cells exclude each other, so the normal equations are sparse.
-        gram = features.T * counts @ features + PENALTY * scipy.sparse.eye_array(len(used))
+        gram = features.T * counts @ features + _PENALTY * scipy.sparse.eye_array(len(used))
         self.weights = np.zeros(self.cells.total)
         if len(used):
             factors = scipy.sparse.linalg.splu(gram.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)

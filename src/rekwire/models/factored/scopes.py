@@ -31,7 +31,7 @@ class Cells:
 
 def cell_count(scope: Sequence[int], sizes: Ints) -> int:
     """How many combinations of values a scope has."""
-    return math.prod(sizes[list(scope)].tolist())
+    return math.prod(map(sizes.item, scope))
 
 
 def climb(
