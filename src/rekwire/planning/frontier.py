@@ -20,8 +20,7 @@ from rekwire.planning.finite.tally import Tally
 
 # Optimism: how far an unknown beats the best state known, in units of the rewards' range.
 _NEAR_MARGIN, _FAR_MARGIN = 0.1, 1000.0
-_NEAR_HOPE = 0.3  # the chance that a fresh outcome is such an unknown, once rewards have varied
-_CARRIED = 0.3  # standard errors that a plan passes backwards
+_MODESTY = 0.2  # the share of its optimism that a modest plan keeps
 _FAR_EVERY = 3  # episodes, while new states turn up
 _NEWS = 0.05  # replan when Σ 1/visits over the steps since the plan passes this share of the pairs
 _GROWTH = 1.03  # in the number of states, to count as finding more
@@ -179,7 +178,10 @@ class Frontier(Planner):
         if lowest < highest and not self._far:
             samples = tally.steps / tally.tried
             boldness = min(max(0.75 * math.log(samples / 10), 1.0), 3.0)
-            hope, carried = _NEAR_HOPE * hope, _CARRIED * hope
+            # Modest plans find a good habit soonest; later, hopeful ones escape a poor one.
+            doubting = self._episodes % 2 and 2 * self._episodes > tally.tried
+            share = 1.0 if doubting else _MODESTY
+            hope = carried = share * hope
         unknowns, work = np.full(objective.horizon or 1, highest + margin), 0
         if lowest or highest:
             sober = forecast.sober_plan(precision=1e-3)

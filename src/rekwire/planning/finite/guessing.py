@@ -74,11 +74,12 @@ def action_values(
             value, observed = value + share * later, observed + moves[row, TIMES] * worth
             mean, square = mean + share * worth, square + share * worth**2
         if boldness > 0:
-            value += sums[node, action, SHRUNK] * (observed - tries * value) / (tries + 1)
+            luck, shrunk = (observed - tries * value) / (tries + 1), sums[node, action, SHRUNK]
+            value += luck * (max(shrunk, outlook[CARRIED]) if luck > 0 else shrunk)
             variance = sums[node, action, NOISE] * max(boldness, 1.0) ** 2
             deviations = boldness if choosing else outlook[CARRIED]
             own, typical = square - mean**2, pooled_square / weight - (pooled_worth / weight) ** 2
-            variance += max(own + sums[node, action, SHRUNK] * (typical - own), 0.0) * deviations**2
+            variance += max(own + shrunk * (typical - own), 0.0) * deviations**2
             value += math.sqrt(variance / sums[node, action, EVIDENCE])
         hope = outlook[HOPE] * (unknown - pooled_worth / weight)
         q[action] = value + fresh * max(hope, 0.0) - outlook[STEP_COST]
