@@ -204,6 +204,7 @@ def test_no_error_is_reported_without_answers():
         (["a,b", "1,2"], "no column 'y'. Columns found: 'a', 'b'"),
         (["x,y", ""], "no rows"),
         (b"", "Empty"),
+        (["x,y", "a" * 3_000_000 + ",1"], "limit of 1 MiB"),
         (["x,x,y", "1,2,3"], "2 columns named 'x'"),
         (["x,y", "$5,1", "$6,2"], "line 2.*symbols"),
         (["x,y", "1,high"], "line 2: 'high' in column 'y'"),

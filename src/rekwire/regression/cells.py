@@ -142,7 +142,9 @@ def remedy(name: str, kind: Kind, text: str, is_target: bool) -> str:
         fix = "Save the column as plain numbers, without units or symbols."
     else:
         fix = "Say how numbers are written, such as --decimal ',' or --thousands ','."
-    other = "" if is_target else f" If the column holds labels, pass --category {name!r}."
+    other = f" If the column holds labels, pass --category {name!r}."
+    if is_target:
+        other = " The target must hold numbers."
     return f"{fix}{other} To leave such rows out, pass --skip-bad-rows."
 
 

@@ -157,4 +157,6 @@ class Table:
             ) from None
         except (pa.ArrowException, OSError) as error:
             cause = ascii(str(error).partition("\n")[0][:200])[1:-1]
+            if "straddling" in cause:
+                cause = "a row is longer than the limit of 1 MiB. Look for a quote left open."
             raise BadValueError(f"Cannot read {self.path}: {cause}") from None
