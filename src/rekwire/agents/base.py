@@ -63,7 +63,7 @@ class Agent(Saveable, ABC):
         """The next action while learning. Acting again before `observe` replaces it."""
         state = self.task.observations.vector(observation)
         mask = (masks := self._masks).everything
-        if info or masks.in_use:
+        if masks.in_use or (info and "action_mask" in info):
             masks.remember(state, mask := self._mask(observation, state, info))
         if self._stage == 0 and self._pending is None:
             self._begin_episode(state, mask)
@@ -96,7 +96,7 @@ class Agent(Saveable, ABC):
         next_state, next_mask = task.observations.vector(next_observation), masks.everything
         complete = terminated or stage + 1 == objective.horizon
         last = complete or bool(truncated) or stage + 1 == task.horizon
-        if info or masks.in_use:
+        if masks.in_use or (info and "action_mask" in info):
             next_mask = self._next_mask(next_observation, next_state, info, terminated, last)
         fields = state, mask, stage, index, reward, next_state, next_mask, terminated, last, vector
         try:

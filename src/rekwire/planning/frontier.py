@@ -25,6 +25,7 @@ _FAR_EVERY = 3  # episodes, while new states turn up
 _NEWS = 0.05  # replan when Σ 1/visits over the steps since the plan passes this share of the pairs
 _GROWTH = 1.03  # in the number of states, to count as finding more
 _WORK_PER_STEP = 500  # planning that is always affordable, in outcomes visited
+_MOST_WORK_PER_STEP = 3000  # however much news there is
 _WORK_PER_PLAN = 50_000  # the fixed cost of a plan, in the same unit
 
 
@@ -98,7 +99,11 @@ class Frontier(Planner):
     def notice(self, step: Transition) -> None:
         tally = self.tally
         self._news += 1 / tally.latest_visits
-        if self._news > _NEWS * tally.tried or abs(step.reward) > 1.1 * self._span:
+        if abs(step.reward) > 1.1 * self._span or (
+            self._hopeful
+            and self._news > _NEWS * tally.tried
+            and (tally.steps - self._planned_at) * _MOST_WORK_PER_STEP > self._hopeful.work
+        ):
             self._hopeful = None
 
     def recommend(self, state: Floats, stage: int, mask: Bools) -> int:

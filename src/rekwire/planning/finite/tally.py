@@ -51,6 +51,7 @@ class Tally(Saveable):
         self.steps = self.tried = self.outcomes = 0  # in all: steps, distinct pairs, outcomes
         self.latest_visits = 0  # of the pair in the latest step
         self._mask_changes = 0
+        self._entered: tuple[Any, Any, int] = None, None, 0
         self._nodes: dict[Any, int] = {}
 
     def __len__(self) -> int:
@@ -73,6 +74,8 @@ class Tally(Saveable):
     def enter(self, state: Floats, stage: int, mask: Bools) -> int:
         """The node of `state`, made if need be; `mask` becomes its mask."""
         key = self._key(state, stage)
+        if key == self._entered[0] and mask is self._entered[1]:  # a step asks three times
+            return self._entered[2]
         node = self._nodes.get(key)
         if node is None:
             floats = (len(self) + 1) * (4 * len(mask) + len(state))
@@ -87,6 +90,7 @@ class Tally(Saveable):
             self.masks_vary |= not self.masks.buffer[node].all()
             self.masks.buffer[node] = mask
             self._mask_changes += 1
+        self._entered = key, mask, node
         return node
 
     def visits(self, state: Floats, stage: int) -> Ints:
