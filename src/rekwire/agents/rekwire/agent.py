@@ -238,10 +238,14 @@ class Rekwire(CompiledAgent):
         return super()._recommend(state, stage, mask)
 
     def _estimate(self, state: Floats, stage: int, mask: Bools) -> float:
-        if self._backup:
-            return self._backup.estimate(state, stage, mask)
-        assert self._counts is not None
-        return self._counts._estimate(state, stage, mask)
+        if self._backup is None:
+            assert self._counts is not None
+            return self._counts._estimate(state, stage, mask)
+        guess = self._backup.estimate(state, stage, mask)
+        if self._counts is None or self.refuted:
+            return guess
+        low, high = self._counts._interval(state, stage, mask)
+        return min(max(guess, low), high)
 
     def _support(self, state: Floats, stage: int, mask: Bools) -> float:
         if self._backup:

@@ -28,13 +28,13 @@ class _Side:
         low, high = steps.rewards_seen()
         self.limits = objective.value_limits((low, high + (max(-low, high) or 1.0)))
         self.scale = value_scale(self.limits)
-        self.epsilon, delta = stage_accuracy(objective, self.scale)
+        epsilon, delta = stage_accuracy(objective, self.scale)
         self.learners: dict[int, Any] = {}
         self._rows = np.zeros((features.task.actions.count, features.n_features))
         for sweep in reversed(range(stage_count(objective))):
             stage, own = (sweep, steps[steps.stages == sweep]) if self.staged else (0, steps)
             if len(own):
-                learner = make_learner(owner.factory, features.n_features, self.epsilon, delta / 2)
+                learner = make_learner(owner.factory, features.n_features, epsilon, delta / 2)
                 labels = self._labels(own, stage)
                 for state, action, label in zip(own.states, own.actions, labels, strict=True):
                     owner.filler.fill(state, stage, self._rows)
@@ -50,12 +50,10 @@ class _Side:
         return np.array([self.scale * ask(learner, x) for x in self._rows])
 
     def bounds(self, predictions: Floats, stage: int) -> Floats:
-        """`predictions` moved out by their error, and the limit in place of a pass."""
-        stage *= self.staged
-        error = self.scale * getattr(self.learners.get(stage), "error_bound", self.epsilon)
-        low, high = (limit[stage] for limit in self.limits)
-        moved = np.nan_to_num(predictions + self.sign * error, nan=high if self.sign > 0 else low)
-        return np.asarray(np.clip(moved, low, high))
+        """`predictions`, with the best or the worst case in place of a pass."""
+        low, high = (limit[stage * self.staged] for limit in self.limits)
+        filled = np.nan_to_num(predictions, nan=high if self.sign > 0 else low)
+        return np.asarray(np.clip(filled, low, high))
 
     def _labels(self, steps: Steps, stage: int) -> list[float]:
         objective, values = self.owner.objective, np.zeros(len(steps))
@@ -69,7 +67,11 @@ class _Side:
 
 
 class Replay(Backup):
-    """Explores by upper labels and recommends by lower ones. It is its own, plain, policy."""
+    """Explores by upper labels and recommends by lower ones. It is its own, plain, policy.
+
+    Labels that depend on the data void a learner's guarantee, so the two sides only steer, and
+    are not widened by its error bound.
+    """
 
     _state = ("_fitted_rows",)
 

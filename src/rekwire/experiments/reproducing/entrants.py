@@ -11,6 +11,7 @@ from rekwire.experiments.reproducing import problems
 
 DEFAULT, PRINTED = "REKWIRE, our default", "REKWIRE as printed"
 GREEDY, BOLTZMANN = "Sarsa, ε-greedy", "Sarsa, Boltzmann"
+PRINTED_RIDGE = "as printed, on ridge"
 RMAX, DELAYED = "Rmax", "delayed Q-learning"
 
 Setting = dict[str, Any]
@@ -42,6 +43,7 @@ _RBF: Grids = {
     PRINTED: {"noise": (0.05, 0.1, 0.15), "norm": (5, 15, 50)},
     **_BASELINES,
 }
+_RBF[PRINTED_RIDGE] = {"visits": (2, 3, 5, 8, 12, 20, 30, 50, 100)}
 _VISITS: dict[str, tuple[float, ...]] = {"visits": (1, 3, 10, 30)}
 _FINITE: Grids = {DEFAULT: {}, PRINTED: _VISITS, RMAX: _VISITS, DELAYED: _VISITS}
 PROBLEMS = {
@@ -74,8 +76,8 @@ def start(problem: str, algorithm: str, setting: Setting, seed: int) -> tuple[Ag
         return rekwire.KwikRmax(env, model, **options), env
     if algorithm == DELAYED:
         return rekwire.agents.DelayedQ(env, **options | setting), env
-    if kind == "one-hot":
-        return rekwire.Rekwire(env, backup="paper", **options | setting), env
+    if "visits" in setting:
+        return rekwire.Rekwire(env, features, backup="paper", **options | setting), env
 
     def learner(n_features: int, epsilon: float, delta: float) -> Any:
         # At ε = 1, `noise` and `norm` are free to set the two thresholds, as the paper did.

@@ -52,7 +52,9 @@ def erratum(lab: Lab, page: Page) -> list[Finding]:
     page.figure(figure, "erratum-value", "The dashed line is the truth.")
     right = {DEFAULT: ours["right"], PRINTED: printed["right"]}
     figure = plot_curves(right, x=_MOMENTS, title="Recommending action 0", ylabel="share of runs")
-    page.figure(figure, "erratum-action")
+    page.figure(
+        figure, "erratum-action", "While it knows no action, the printed rule names action 0."
+    )
     misled = printed["sure"] & (abs(printed["estimate"][:, -1] - truth) > 0.1)
     held = ((ours["low"] <= truth) & (truth <= ours["high"])).all(axis=1)
     return [

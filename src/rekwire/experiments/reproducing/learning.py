@@ -15,6 +15,7 @@ from rekwire.experiments.reproducing.entrants import (
     DELAYED,
     GREEDY,
     PRINTED,
+    PRINTED_RIDGE,
     PROBLEMS,
     RMAX,
 )
@@ -53,12 +54,20 @@ class _Race:
     def cells(self, algorithm: str) -> tuple[str, str]:
         final, episodes = self.final(algorithm), self.episodes(algorithm)
         reached = f"{episodes:,.0f}" if math.isfinite(episodes) else "never"
-        return f"{final:.1%}" if self.is_share else f"{final:.3g}", reached
+        return self._text(final), reached
+
+    def _text(self, measure: float) -> str:
+        return f"{100 * measure:.3g}%" if self.is_share else f"{measure:.3g}"
 
     def summary(self, algorithm: str) -> str:
         final, reached = self.cells(algorithm)
-        when = "never at the mark" if reached == "never" else f"at the mark by episode {reached}"
-        return f"ends at {final}, {when}"
+        goal = self._text(self.goal)
+        when = (
+            f"never reaches {goal}"
+            if reached == "never"
+            else f"reaches {goal} by episode {reached}"
+        )
+        return f"ends at {final}, and the median run {when}"
 
     def draw(self, page: Page, name: str, title: str) -> None:
         ylabel = "share that reach the goal" if self.is_share else "return"
@@ -84,7 +93,8 @@ def fig3(lab: Lab, page: Page) -> list[Finding]:
     page.section(
         "Figure 3: three problems, with oracle features",
         f"Means of {lab.runs} runs while learning, in 95% bands. The features are the optimal "
-        "values times noise, so only exploration is tested.",
+        "values times noise, so only exploration is tested. On the lock RIGHT's features are ten "
+        "times as long, which draws the default's first episode to it.",
     )
     for race in races:
         race.draw(page, f"fig3-{race.problem}", PROBLEMS[race.problem].env)
@@ -96,7 +106,7 @@ def fig3(lab: Lab, page: Page) -> list[Finding]:
             _each(races, PRINTED),
             all(r.solved(PRINTED) for r in races),
         ),
-        ("ε-greedy does poorly on the lock.", lock.summary(GREEDY), lock.final(GREEDY) < 0.5),
+        ("ε-greedy does poorly on the lock.", lock.summary(GREEDY), not lock.solved(GREEDY)),
         (
             "Boltzmann exploration misses the optimum of ExpressWorld.",
             express.summary(BOLTZMANN),
@@ -127,14 +137,16 @@ def fig4(lab: Lab, page: Page) -> list[Finding]:
         f"A constant and four Gaussians for each action. Means of {lab.runs} runs, in 95% bands.",
     )
     race.draw(page, "fig4", "ContCombLock")
-    consistent = race.finals(PRINTED) > 0.9
+
+    def opens(claim: str, algorithm: str) -> tuple[str, str, bool]:
+        good = race.finals(algorithm) > 0.9
+        measured = f"{race.summary(algorithm)}; {good.sum()} of {lab.runs} runs end above 90%"
+        return claim, measured, bool(good.mean() > 0.5) and race.episodes(algorithm) <= 30_000
+
     _tabulate(page, race)
     rows = [
-        (
-            "In a typical run, REKWIRE opens the lock consistently after about 25,000 episodes.",
-            f"{race.summary(PRINTED)}; {consistent.sum()} of {lab.runs} runs end above 90%",
-            bool(consistent.mean() > 0.5) and race.episodes(PRINTED) <= 30_000,
-        ),
+        opens("In a typical run, REKWIRE opens the lock after about 25,000 episodes.", PRINTED),
+        opens("Ours: it does with ridge regression as its base learner.", PRINTED_RIDGE),
         (
             "Both Sarsa baselines fail.",
             "; ".join(f"{name}: {race.summary(name)}" for name in (GREEDY, BOLTZMANN)),

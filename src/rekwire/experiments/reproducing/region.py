@@ -15,8 +15,8 @@ from rekwire.experiments.reproducing.lab import Lab
 
 _PROBLEM, _HORIZON = "lock, RBF", 25
 _POSITIONS = np.arange(38) * 0.025
-_MOMENTS = 3, 100, 1000, 3000, 6000, 10_000, 15_000, 25_000, PROBLEMS[_PROBLEM].episodes
-_COVERED = {PRINTED: 1.0, DEFAULT: 0.5}  # the support from which a value is drawn
+_MOMENTS = 3, 30, 100, 200, 400, 1000, 3000, 10_000, PROBLEMS[_PROBLEM].episodes
+_COVERED = {PRINTED: 1.0, DEFAULT: 0.4}  # the support from which a value is drawn
 
 
 def snapshots(algorithm: str, setting: Setting, seed: int) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def fig5(lab: Lab, page: Page) -> list[Finding]:
     def closeness(claim: str, errors: Floats) -> Finding:
         mean = float(errors.mean()) if errors.size else np.inf
         measured = (
-            f"off by {mean:.2g} steps on average, over {errors.size / truth.size:.0%} of the map"
+            f"off by {mean:.2f} steps on average, over {errors.size / truth.size:.0%} of the map"
         )
         return Finding("fig5", claim, measured, mean < 1)
 
