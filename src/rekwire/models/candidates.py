@@ -105,7 +105,9 @@ class Candidates(Forecasting):
         rewards.keep(np.isin(rewards.survivors, laws.survivors))
         if not len(laws.survivors):
             self._restart(max(2 * laws.distance, _FIRST_GUESS))
-            if self.objective.distance is not None and not self.objective.refuted:
+            objective = self.objective
+            # With no declared range the rewards' noise was a guess, and may be what failed.
+            if objective.distance is not None and objective.reward_range and not objective.refuted:
                 raise BrokenAssumptionError(
                     f"The data rules out every candidate, so distance={laws.distance:g} is too low."
                 )

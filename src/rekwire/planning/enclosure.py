@@ -77,7 +77,8 @@ class Enclosure:
         expected: Floats = (margins.moves @ later).reshape(margins.rewards.shape)
         expected += sign * np.minimum(margins.distances, 1e9) * (max(ends) - min(ends))
         q: Floats = (margins.rewards + sign * margins.reward_errors).clip(*rewards)
-        return q + self.objective.discount * expected.clip(min(ends), max(ends))
+        q += self.objective.discount * expected.clip(min(ends), max(ends))
+        return q
 
     def _choose(self, sign: int, q: Floats, actions: Ints | None) -> Floats:
         if actions is None:

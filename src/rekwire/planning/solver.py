@@ -143,7 +143,7 @@ class Solver:
                 return
             # The more settled the policy, the more its exact value is worth having.
             unsettled = switches / len(values)
-            goal = max(slack, residual * min(unsettled, 0.05))
+            goal = max(slack, residual * min(8 * unsettled, 0.25))
             values[:] = improved
             limit = _SHORT if unsettled > 0.01 else _LONG
             sweeps.follow(self._chain_of(policy), values, improved, gamma, goal, limit)

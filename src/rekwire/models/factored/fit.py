@@ -223,7 +223,7 @@ class FactoredFit(Forecast):
             mutated, rng.integers(self.sizes, size=mutated.shape), self.digits[nodes]
         )
         guessed = self._permissions.allowed(anchors, optimistic)
-        mutant = mutated.any(axis=1)
+        mutant = mutated.sum(axis=1) > 0
         masks = np.where(mutant[:, None], guessed, steps.masks[nodes])
         return anchors, masks, np.where(mutant, _MUTANT_WEIGHT, 1.0)
 
