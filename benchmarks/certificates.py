@@ -43,12 +43,13 @@ def validity(problems):
     for seed in range(problems):
         env, exact, options = random_problem(seed)
         agent, wrong = rekwire.auto_agent(env, seed=seed, **options), False
+        low, high = agent.objective.value_bounds(0)
+        sought = (high - low) / 20 if seed % 2 else None
         for stop in np.unique(np.geomspace(1, 2000, 25).round().astype(int)):
             # Odd problems seek a certificate; even ones get it as a by-product.
-            rekwire.train(agent, env, stop - agent.episodes, until_gap=0 if seed % 2 else None)
+            rekwire.train(agent, env, stop - agent.episodes, until_gap=sought)
             bounds = agent.certificate()
             wrong |= bounds.lower > exact.score(agent) + 1e-9 or bounds.upper < exact.optimum - 1e-9
-        low, high = agent.objective.value_bounds(0)
         false += wrong
         gaps.append(bounds.gap / (high - low))
     yield problems, false, *(float(np.median(some)) for some in (gaps, gaps[1::2], gaps[::2]))

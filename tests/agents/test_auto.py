@@ -167,3 +167,13 @@ def test_misuse_is_named():
         train(agent, gymnasium.make("CartPole-v1"), 1)
     with pytest.raises(RekwireError, match="not an environment"):
         auto_agent("FrozenLake-v1")
+
+
+@pytest.mark.parametrize("penalty", [-1e3, -1e9])
+def test_a_penalty_that_can_be_avoided_does_not_drown_the_rest(penalty):
+    table = random_table(4, 12, 3, 1, ending=0)
+    env = table_env([[*row, [(1.0, s, penalty, False)]] for s, row in enumerate(table)], 20)
+    agent, exact = auto_agent(env, seed=0), Exact(env, 20)
+    history = train(agent, env, 80)
+    assert exact.score(agent) == pytest.approx(exact.optimum)
+    assert np.median(history.returns[40:]) > 0.95 * exact.optimum

@@ -1,6 +1,7 @@
 """Intervals and certificates, against exact dynamic programming and direct solvers."""
 
 import copy
+import itertools
 
 import gymnasium
 import numpy as np
@@ -58,7 +59,7 @@ def test_bounds_hold_throughout_and_close(seed, noise, options):
     exact = Exact(env, 40, 0.5) if "discount" in options else Exact(env, 4)
     agent = auto_agent(env, seed=seed, reward_range=(-1, 1), **options)
     for episodes in (0, 1, 10, 100, 1500):
-        train(agent, env, episodes, until_gap=0)
+        train(agent, env, episodes, until_gap=0.6 if episodes > 100 else 0)
         certificate = agent.certificate()
         assert certificate.lower <= exact.score(agent) <= exact.optimum + 1e-9 <= certificate.upper
         for stage, state in np.ndindex(1 if "discount" in options else 4, 4):
@@ -129,3 +130,66 @@ def test_a_certificate_that_cannot_be_given_names_what_is_missing():
         agent.observe(1, 0, True, False)
     with pytest.raises(RekwireError, match="two masks"):
         agent.certificate()
+
+
+class Cutting(gymnasium.Wrapper):
+    """A time limit that no spec or TimeLimit announces."""
+
+    def __init__(self, env, lengths):
+        super().__init__(env)
+        self.lengths = itertools.cycle(lengths)
+
+    def reset(self, **arguments):
+        self.left = next(self.lengths)
+        return super().reset(**arguments)
+
+    def step(self, action):
+        observation, reward, ended, _, info = super().step(action)
+        self.left -= 1
+        return observation, reward, ended, self.left == 0, info
+
+
+def test_an_unannounced_time_limit_becomes_the_horizon():
+    env = Cutting(table_env(random_table(3, 4, 2, 2, ending=0), None), [6])
+    agent, exact = auto_agent(env, seed=0, reward_range=(0, 1)), Exact(env, 6)
+    for _ in range(5):
+        train(agent, env, 1, until_gap=0)
+        assert agent.certificate().lower <= exact.score(agent)
+        agent = copy.deepcopy(agent)
+    train(agent, env, 300)
+    assert "within 6 steps" in repr(agent)
+    assert agent.estimate(0) == pytest.approx(exact.optimum, rel=0.05)
+
+
+def test_uneven_cuts_ask_for_a_horizon():
+    env = Cutting(table_env(random_table(3, ending=0), None), [6, 4])
+    agent = auto_agent(env, seed=0, reward_range=(0, 1))
+    train(agent, env, 10)
+    assert agent.value_interval(0) == (-np.inf, np.inf)
+    with pytest.raises(RekwireError, match="Pass horizon"):
+        agent.certificate()
+
+
+def test_return_range_is_not_imposed_where_no_episode_goes():
+    env = table_env([[[(1.0, min(s + 1, 8), float(s == 8), False)]] for s in range(9)], 10)
+    agent = auto_agent(env, seed=0, reward_range=(0, 1), return_range=(0, 2), deterministic=True)
+    train(agent, env, 3)
+    assert (agent.value(0), agent.value(8)) == (2, 10)
+
+
+def test_cut_episodes_and_logs_can_refute_a_range():
+    env = table_env([[[(1.0, 0, 1.0, False)]]], 5)
+    with pytest.raises(RekwireError, match="outside return_range"):
+        train(auto_agent(env, discount=0.9, reward_range=(0, 1), return_range=(0, 1)), env, 1)
+    agent = auto_agent(env, reward_range=(0, 1))
+    with pytest.raises(RekwireError, match="outside reward_range"):
+        agent.learn_from([(0, 0, 100, 0, False)])
+    assert agent.refuted
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_deterministic_says_nothing_about_the_start(seed):
+    env = table_env([[[(1.0, 0, 1.0, True)]], [[(1.0, 0, -1.0, True)]]], 1, [0.7, 0.3])
+    agent = auto_agent(env, seed=seed, reward_range=(-1, 1), deterministic=True)
+    train(agent, env, until_gap=0.5)
+    assert agent.certificate().lower <= 0.4 <= agent.certificate().upper

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rekwire.agents.hidden_limit import HiddenLimit
 from rekwire.agents.masks import Info, MaskFunction, Masks
 from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats
@@ -31,7 +32,14 @@ class Agent(Saveable, ABC):
     Subclasses see observations as float vectors and actions as indices, already checked.
     """
 
-    _state: ClassVar[tuple[str, ...]] = ("episodes", "objective", "_stage", "_masks", "random.word")
+    _state: ClassVar[tuple[str, ...]] = (
+        "episodes",
+        "objective",
+        "_stage",
+        "_limit",
+        "_masks",
+        "random.word",
+    )
 
     def __init__(
         self,
@@ -45,7 +53,9 @@ class Agent(Saveable, ABC):
         for name in options.keys() - _OBJECTIVE_OPTIONS:
             raise unknown_name("option", name, OPTIONS | self._own_options())
         self.task = Task.of(env, action_grid)
+        self._limit = HiddenLimit()
         if options.get("horizon") is None and options.get("discount") in (None, 1):
+            self._limit.guessed = self.task.horizon is None
             options["horizon"] = self.task.horizon or DEFAULT_HORIZON
         self.objective = Objective(**options)
         self.step_limit = self.objective.horizon or self.task.horizon or DEFAULT_HORIZON
@@ -92,7 +102,7 @@ class Agent(Saveable, ABC):
         index, vector = (
             (index, task.actions.rows[index]) if action is None else self._applied(action)
         )
-        reward, terminated = checks.finite("The reward", reward), bool(terminated)
+        reward, terminated = checks.reward(reward), bool(terminated)
         next_state, next_mask = task.observations.vector(next_observation), masks.everything
         complete = terminated or stage + 1 == objective.horizon
         last = complete or bool(truncated) or stage + 1 == task.horizon
@@ -102,8 +112,8 @@ class Agent(Saveable, ABC):
         try:
             if objective.reward_range:
                 objective.check_reward(reward)
-            if complete and objective.return_range:
-                objective.check_returns([*self._rewards, reward])
+            if last and objective.return_range:
+                objective.check_returns([*self._rewards, reward], complete)
             self._learn(tuple.__new__(Transition, fields))  # half the time of Transition(...)
         except BrokenAssumptionError as error:
             raise self.refute(error) from None
@@ -114,6 +124,8 @@ class Agent(Saveable, ABC):
             self._rewards.append(reward)
         if last:
             self.end_episode()
+            if self._limit.see(stage + 1, cut=not complete) and self._adopt_horizon(stage + 1):
+                self.step_limit, self._limit.guessed = stage + 1, False
 
     def end_episode(self) -> None:
         """Close the episode under way, if any, as when a trial is aborted."""
@@ -134,7 +146,9 @@ class Agent(Saveable, ABC):
             try:
                 steps.append(self._logged(row))
             except BadValueError as error:
-                raise BadValueError(f"Transition {number}: {error}") from None
+                named = type(error)(f"Transition {number}: {error}")
+                broken = isinstance(named, BrokenAssumptionError)
+                raise (self.refute(named) if broken else named) from None
         try:
             self._learn_logged(steps)
         except BrokenAssumptionError as error:
@@ -161,10 +175,12 @@ class Agent(Saveable, ABC):
     def value_interval(self, observation: Any, stage: int = 0) -> tuple[float, float]:
         """Bounds on the optimal value; infinite where nothing can be promised."""
         state, stage = self._query(observation, stage)
-        if self.refuted or self.objective.reward_range is None:
+        if self.refuted or self._limit.in_doubt or self.objective.reward_range is None:
             return -math.inf, math.inf
         low, high = self._interval(state, stage, self._mask(observation, state, None))
-        return float(low), float(high)
+        if low > high + 1e-9 * abs(high):  # only a false assumption can make them cross
+            return -math.inf, math.inf
+        return float(min(low, high)), float(high)
 
     def value(self, observation: Any, stage: int = 0) -> float | None:
         """The optimal value to within `epsilon`, or None for "I don't know"."""
@@ -177,14 +193,18 @@ class Agent(Saveable, ABC):
             raise RekwireError(f"No certificate is possible any more. {self.refuted}")
         if self.objective.reward_range is None:
             raise RekwireError("A certificate needs reward_range, the bounds on a step's reward.")
-        return self._certificate()
+        certificate = self._certificate()
+        if self._limit.in_doubt:
+            self._limit.require_hope()
+            return Certificate(*self.objective.value_bounds(0), certificate.delta)
+        return certificate
 
     def seek_certificate(self, gap: float | None) -> None:
         """Explore so that the certificate narrows to `gap`; with None, as usual again."""
         if gap is not None:
             self.certificate()
 
-    def refute(self, error: BrokenAssumptionError) -> BrokenAssumptionError:
+    def refute(self, error: BadValueError) -> BrokenAssumptionError:
         """Withdraw every promise, since the data contradicts a declaration; give the error."""
         self.objective.refuted = str(error)
         return BrokenAssumptionError(
@@ -218,6 +238,10 @@ class Agent(Saveable, ABC):
 
     def _end_episode(self) -> None:
         """Called after each episode, also an aborted one."""
+
+    def _adopt_horizon(self, horizon: int) -> bool:
+        """Take a shorter horizon in place of the default one; False if this agent cannot."""
+        return False
 
     def _learn_logged(self, steps: list[Transition]) -> None:
         raise RekwireError(f"{type(self).__name__} cannot learn from logs; KwikRmax can.")
@@ -273,7 +297,7 @@ class Agent(Saveable, ABC):
         observation, action, reward, next_observation, terminated = row
         state, next_state = map(self.task.observations.vector, (observation, next_observation))
         index, vector = self._applied(action)
-        reward = checks.finite("The reward", reward)
+        reward = checks.reward(reward)
         self.objective.check_reward(reward)
         if terminated not in (0, 1):
             raise BadValueError(f"terminated is {terminated!r}; it must be True or False.")

@@ -45,7 +45,7 @@ class KwikRmax(Agent):
     def seek_certificate(self, gap: float | None) -> None:
         super().seek_certificate(gap)
         if self._witness:
-            self._witness.seeking = gap is not None
+            self._witness.sought = gap
 
     def __repr__(self) -> str:
         model, planner = type(self.model).__name__, type(self.planner).__name__
@@ -73,8 +73,16 @@ class KwikRmax(Agent):
         if self._witness:
             self._witness.end_episode()
 
+    def _adopt_horizon(self, horizon: int) -> bool:
+        if not (self._witness and self.objective.stationary and self.planner.adopt_horizon()):
+            return False
+        self.objective.horizon = horizon
+        self._witness.forget_plans()
+        return True
+
     def _learn_logged(self, steps: list[Transition]) -> None:
-        self._end_episode()  # logged steps are no part of a trial
+        if self._witness:
+            self._witness.thaw()
         for step in steps:
             self._learn(step)
 

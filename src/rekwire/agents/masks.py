@@ -1,5 +1,6 @@
 """Which actions are allowed where."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,8 +19,13 @@ class Masks(Saveable):
     """Reads action masks, and remembers the last one seen in each state."""
 
     def __init__(self, env: Task, function: MaskFunction | None) -> None:
-        if function is not None and not callable(function):
-            raise BadValueError("action_mask must be a function of (observation, info).")
+        if function is not None:
+            try:
+                inspect.signature(function).bind(None, None)
+            except TypeError:
+                raise BadValueError(
+                    "action_mask must be a function of (observation, info)."
+                ) from None
         self.task, self.function = env, function
         self.everything: Bools = np.ones(env.actions.count, np.bool_)
         self.nothing = ~self.everything
@@ -51,7 +57,10 @@ class Masks(Saveable):
             self.in_use = True
 
     def _checked(self, given: Any) -> Bools:
-        array = np.asarray(given)
+        try:
+            array = np.asarray(given)
+        except ValueError:  # ragged
+            array = np.zeros(0)
         key, count = (array.dtype, array.shape, array.tobytes()), len(self.everything)
         if (mask := self._checked_before.get(key)) is not None:
             return mask

@@ -96,3 +96,9 @@ def fits_memory(what: str, floats: float, remedy: str) -> None:
     if 8 * floats > MAX_BYTES:
         size = min(8 * floats, 10**300) / 2**30
         raise BadValueError(f"{what} would take {size:,.3g} GiB; the limit is 1 GiB. {remedy}")
+
+
+def reward(value: Any) -> float:
+    """A reward as a finite float. Environments often compute one as an array of one number."""
+    is_array = type(value) is np.ndarray and value.size == 1
+    return finite("The reward", value.item() if is_array else value)

@@ -14,16 +14,23 @@ from rekwire.core.saveable import Saveable
 DEFAULT_HORIZON = 1000
 MAX_HORIZON = 100_000
 MAX_DISCOUNT = 1 - 1 / MAX_HORIZON
+MAX_RANGE = 1e100  # bounds need the squares of returns, summed over a run
+
+Range = tuple[float, float] | None
 
 
 @portable
-def stray_return(rewards: Floats, count: int, discount: float, low: float, high: float) -> float:
-    """A total from some step to the end that lies outside [low, high]; NaN if none does."""
-    total = 0.0
+def stray_return(
+    rewards: Floats, count: int, discount: float, low: float, high: float, least: float, most: float
+) -> float:
+    """A total from some step to the end that must lie outside [low, high]; NaN if none must.
+
+    What follows the first `count` rewards is worth between `least` and `most`.
+    """
     for step in range(count - 1, -1, -1):
-        total = rewards[step] + discount * total
-        if not low <= total <= high:
-            return total
+        least, most = rewards[step] + discount * least, rewards[step] + discount * most
+        if least > high or most < low:
+            return least if least > high else most
     return math.nan
 
 
@@ -76,11 +83,17 @@ class Objective(Saveable):
         self._require_consistency()
         self.allowed_rewards = _tolerated(self.reward_range)
         self.allowed_returns = _tolerated(self.return_range)
+
+    @property
+    def tolerance(self) -> float:
+        """`epsilon`, or by default 5% of the range of returns."""
         low, high = self.value_bounds(0)
-        default = 0.05 * (high - low) if math.isfinite(high - low) else 0.0
-        self.tolerance: float = self.epsilon or default
+        return self.epsilon or (0.05 * (high - low) if math.isfinite(high - low) else 0.0)
 
     def _require_consistency(self) -> None:
+        for name in ("reward_range", "return_range"):
+            if max(map(abs, getattr(self, name) or (0,))) > MAX_RANGE:
+                raise BadValueError(f"{name} reaches past {MAX_RANGE:g}; rescale the rewards.")
         if self.discount > (MAX_DISCOUNT if self.horizon is None else 1):
             raise BadValueError(
                 f"discount is {self.discount}; it must be at most 1, and at most {MAX_DISCOUNT} "
@@ -109,16 +122,21 @@ class Objective(Saveable):
 
         `rewards` stands in for an undeclared `reward_range`, for steering only.
         """
-        return self._limits(np.arange(self.horizon or 1), self.reward_range or rewards)
+        stages = np.arange(self.horizon or 1)
+        return self._limits(stages, self.reward_range or rewards, self.return_range)
+
+    def reward_limits(self) -> tuple[Floats, Floats]:
+        """`value_limits` from `reward_range` alone."""
+        return self._limits(np.arange(self.horizon or 1), self.reward_range, None)
 
     def value_bounds(self, stage: int) -> tuple[float, float]:
         """`value_limits` at one stage, from the declared ranges alone."""
-        low, high = self._limits(stage, self.reward_range)
+        low, high = self._limits(stage, self.reward_range, self.return_range)
         return float(low), float(high)
 
-    def _limits(self, stage: Any, rewards: tuple[float, float] | None) -> tuple[Any, Any]:
+    def _limits(self, stage: Any, rewards: Range, returns: Range) -> tuple[Any, Any]:
         worst, best = rewards or (-math.inf, math.inf)
-        floor, ceiling = self.return_range or (-math.inf, math.inf)
+        floor, ceiling = returns or (-math.inf, math.inf)
         steps = self.steps_left(stage)
         # An episode may end after any step, so one step's reward is a candidate too.
         low, high = np.minimum(worst, steps * worst), np.maximum(best, steps * best)
@@ -131,9 +149,15 @@ class Objective(Saveable):
                 f"The reward {reward} is outside reward_range={self.reward_range}."
             )
 
-    def check_returns(self, rewards: Any) -> None:
-        """Raise if the rewards of a whole episode contradict `return_range`."""
-        total = stray_return(rewards, len(rewards), self.discount, *self.allowed_returns)
+    def unseen_remainder(self) -> tuple[float, float]:
+        """Bounds on what an episode that was cut short could still have earned."""
+        low, high = self._limits(0, self.reward_range, None)
+        return min(float(low), 0.0), max(float(high), 0.0)
+
+    def check_returns(self, rewards: Any, complete: bool) -> None:
+        """Raise if an episode, `complete` or cut short, contradicts `return_range`."""
+        rest = (0.0, 0.0) if complete else self.unseen_remainder()
+        total = stray_return(rewards, len(rewards), self.discount, *self.allowed_returns, *rest)
         if not math.isnan(total):
             raise BrokenAssumptionError(
                 f"The total reward {total} from one step to the end of an episode is outside "

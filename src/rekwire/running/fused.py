@@ -32,8 +32,8 @@ class _Learning(NamedTuple):
     policy: Any
     mask: Bools
     rewards: Floats  # of the episode under way
-    stopped_at: Ints
-    limits: Floats  # the lowest and highest reward, then the same for returns
+    stopped_at: Ints  # the stage, and whether the episode was complete
+    limits: Floats  # (low, high) of a reward, of a return, and of the rest of a cut episode
     discount: float
     horizon: int
 
@@ -46,11 +46,15 @@ class _Learning(NamedTuple):
         limits = self.limits
         self.rewards[stage] = reward
         allowed = limits[0] <= reward <= limits[1]
-        if allowed and limits[3] < math.inf and (ended or stage + 1 == self.horizon):
-            stray = stray_return(self.rewards, stage + 1, self.discount, limits[2], limits[3])
+        if allowed and limits[3] < math.inf and last:
+            complete = ended or stage + 1 == self.horizon
+            least, most = (0.0, 0.0) if complete else (limits[4], limits[5])
+            stray = stray_return(
+                self.rewards, stage + 1, self.discount, limits[2], limits[3], least, most
+            )
             allowed = math.isnan(stray)
         if not allowed:
-            self.stopped_at[0] = stage
+            self.stopped_at[0], self.stopped_at[1] = stage, ended or stage + 1 == self.horizon
             raise _OutOfRangeError
         self.policy.learn(stage, action, reward, world.state, self.mask, ended, last)
 
@@ -92,9 +96,11 @@ def can_fuse(agent: Any, env: Any) -> bool:
 def learn(agent: CompiledAgent, env: Any, seeds: Ints, limit: int, out: History) -> None:
     """Train for one episode a seed."""
     objective = agent.objective
-    limits = np.array([*objective.allowed_rewards, *objective.allowed_returns])
+    limits = np.array(
+        [*objective.allowed_rewards, *objective.allowed_returns, *objective.unseen_remainder()]
+    )
     mask, rewards = np.ones(agent.task.actions.count, bool), np.zeros(limit)
-    stopped_at = np.zeros(1, np.int64)
+    stopped_at = np.zeros(2, np.int64)
     done = 0
     while done < len(seeds):
         chunk = slice(done, done + agent.prepare(len(seeds) - done))
@@ -108,7 +114,7 @@ def learn(agent: CompiledAgent, env: Any, seeds: Ints, limit: int, out: History)
             agent.episodes += 1
             try:
                 objective.check_reward(float(rewards[stopped_at[0]]))
-                objective.check_returns(rewards[: stopped_at[0] + 1])
+                objective.check_returns(rewards[: stopped_at[0] + 1], bool(stopped_at[1]))
             except BrokenAssumptionError as error:
                 raise agent.refute(error) from None
         finally:

@@ -1,5 +1,6 @@
 """Any environment and any agent, driven one call at a time through their public methods."""
 
+import inspect
 from typing import Any
 
 from rekwire.core import checks
@@ -16,6 +17,10 @@ class GymWorld:
                 f"A {type(env).__name__} cannot be stepped. Pass gymnasium.make(...), or drive "
                 "the agent yourself with act and observe."
             )
+        try:
+            inspect.signature(env.reset).bind(seed=0)
+        except TypeError:
+            raise BadValueError("env.reset() must take a seed, as in Gymnasium.") from None
         self.env = env
         masked = (layer for layer in layers(env) if hasattr(layer, "action_masks"))
         self._masked = next(masked, None)
@@ -30,14 +35,14 @@ class GymWorld:
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         result = self.env.step(action)
-        if len(result) != 5:
+        if not isinstance(result, tuple | list) or len(result) != 5:
             raise BadValueError(
                 "env.step() must return (observation, reward, terminated, truncated, info)."
             )
         self.observation, reward, terminated, truncated, self.info = result
         if self._masked is not None and not terminated:
             self._add_mask()
-        return checks.finite("The reward", reward), bool(terminated), bool(truncated)
+        return checks.reward(reward), bool(terminated), bool(truncated)
 
     def _add_mask(self) -> None:
         self.info = {**self.info, "action_mask": self._masked.action_masks()}  # type: ignore[union-attr]

@@ -21,6 +21,7 @@ from rekwire.running.progress import patient_interrupt, progress_bar
 
 MAX_EPISODES = 100_000_000
 MAX_EPISODES_UNTIL_GAP = 1_000_000
+_SAME_STARTS = 30  # before training stops on bounds that speak of one start alone
 _CHUNK_SECONDS = 0.05  # compiled code hears no signals, so it returns about this often
 
 Callback = Callable[[History], object]
@@ -105,9 +106,11 @@ class _Run:
                 episode, size = self.first + done, min(size, self.total - done)
                 if self.until_gap is not None:
                     if _episodes_to_next_check(episode - 1) == 1:
-                        if (width := self.agent.certificate().gap) <= self.until_gap:
+                        bounds = self.agent.certificate()
+                        hasty = bounds.one_start and episode < _SAME_STARTS
+                        if bounds.gap <= self.until_gap and not hasty:
                             break
-                        gap = f", gap {width:.3g}"
+                        gap = f", gap {bounds.gap:.3g}"
                     size = min(size, _episodes_to_next_check(episode))
                 chunk, started = History.blank(size), time.perf_counter()
                 try:
@@ -138,7 +141,8 @@ class _Run:
         deadline = time.perf_counter() + 2 * _CHUNK_SECONDS
         for index in range(len(out)):
             seed, *results = (array[index : index + 1] for array in arrays)
-            play(pilot, self.world, seed, self.limit, *results)  # type: ignore[arg-type]
+            limit = min(self.limit, getattr(self.agent, "step_limit", self.limit))  # may shrink
+            play(pilot, self.world, seed, limit, *results)  # type: ignore[arg-type]
             if interrupt.is_set() or time.perf_counter() > deadline:
                 return
 

@@ -211,6 +211,9 @@ class Rekwire(CompiledAgent):
         if self._counts:
             self._counts._end_episode()
 
+    def _adopt_horizon(self, horizon: int) -> bool:
+        return self._backup is None and bool(self._counts and self._counts._adopt_horizon(horizon))
+
     def _learn_logged(self, steps: list[Transition]) -> None:
         if self._backup is None and self._counts:
             self._counts._learn_logged(steps)

@@ -52,10 +52,12 @@ def confidence_sets(
 @kernel
 def best_case(
     pairs: Ints, targets: Ints, counts: Floats, sets: Floats, rewards: Floats, masks: Bools,
-    stages: Ints, order: Ints, caps: Floats, top_reward: float, discount: float, sweeps: int,
+    stages: Ints, order: Ints, caps: Floats, hopes: Floats, top_reward: float, discount: float, sweeps: int,
     sign: float, nudge: float, policy: Ints, follow: bool, values: Floats,
 ) -> None:  # fmt: skip
     """Fill `values` with upper bounds on `sign` times the value; `rewards` and `caps` match.
+
+    By stage, `caps` bound any outcome's worth, and `hopes` that of an outcome never seen.
 
     With `follow` the value is `policy`'s; otherwise it is the optimal one, and `policy` is filled
     with the actions that attain the bound. `values` has a row for each stage and a last one of
@@ -73,7 +75,9 @@ def best_case(
             furthest = max(furthest, following[node])
         for node in order:
             cap = caps[here if staged else stages[node]]
-            surprise = min(cap, top_reward + discount * furthest)
+            surprise = min(
+                hopes[here if staged else stages[node]], top_reward + discount * furthest
+            )
             best, choice = -math.inf, policy[here, node]
             for action in range(pairs.shape[1]):
                 if action != policy[here, node] if follow else not masks[node, action]:

@@ -43,7 +43,11 @@ class Certifier:
         if node < 0:
             return self.objective.value_bounds(stage)
         row = stage if self.tally.staged else 0
-        return float(self.lower[row, node]), float(self.upper[row, node])
+        low, high = float(self.lower[row, node]), float(self.upper[row, node])
+        if stage == 0 and self.tally.starts.buffer[node]:
+            floor, ceiling = self.objective.value_bounds(0)
+            return max(low, floor), min(high, ceiling)
+        return low, high
 
     @cached_property
     def upper(self) -> Floats:
@@ -92,7 +96,9 @@ class Certifier:
         tally, objective, side = self.tally, self.objective, int(sign > 0)
         pairs, targets, stats = tally.arrays()
         sets, rewards = self._sets
-        caps = sign * self.limits[side]
+        # return_range speaks of real episodes. It is not imposed on what was seen, which may be
+        # worth more from a state and stage that no episode combines.
+        caps, hopes = sign * objective.reward_limits()[side], sign * self.limits[side]
         if tally.staged:
             values, sweeps = np.zeros((self._rows + 1, len(tally))), self._rows
         else:
@@ -104,7 +110,7 @@ class Certifier:
         actions = np.zeros(shape, np.int64) if policy is None else policy.reshape(shape).copy()
         best_case(
             pairs, targets, stats[:, COUNT].copy(), sets, rewards[side], tally.masks.array,
-            tally.stages.array, tally.sweep_order(), caps, top_reward, objective.discount, sweeps,
+            tally.stages.array, tally.sweep_order(), caps, hopes, top_reward, objective.discount, sweeps,
             float(sign), nudge, actions, policy is not None, values,
         )  # fmt: skip
         return sign * values + 0.0, actions

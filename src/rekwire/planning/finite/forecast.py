@@ -29,9 +29,10 @@ _FRESH_NAMES = 20.0  # a fresh outcome is taken for one among so many
 # LIKELY is the outcome's weight in the pool, over all rows that have it. PAY is the expected
 # reward, and NOISE its variance given the outcome. SHRUNK is the chance that the pair is of a
 # kind that leans hard on the pool. EVIDENCE is the number of samples that the forecast is
-# as sure as. VARIED is 1 once it has shown any randomness.
+# as sure as. UNSEEN is the chance of an outcome new to the pair, and GOING its mean reward when
+# the episode goes on. VARIED is 1 once it has shown any randomness.
 TARGET, TIMES, REWARD, POOLED, LIKELY, OWN = range(6)
-FIRST, LAST, TRIES, BORROWED, FRESH, PAY, NOISE, SHRUNK, EVIDENCE, VARIED = range(10)
+FIRST, LAST, TRIES, BORROWED, FRESH, PAY, NOISE, SHRUNK, EVIDENCE, UNSEEN, GOING, VARIED = range(12)
 
 
 @portable
@@ -188,7 +189,8 @@ def predict(moves: Floats, sums: Floats, fits: Floats, reward_variance: float) -
             pay += borrowed * other_ending_pay + left * ending_pay / total
             pay += (unseen - borrowed * other_ending - left * ending / total) * own_pay / own_going
             sums[node, action, BORROWED], sums[node, action, FRESH] = borrowed, max(left, 0.0)
-            sums[node, action, PAY] = pay
+            sums[node, action, PAY], sums[node, action, UNSEEN] = pay, unseen
+            sums[node, action, GOING] = own_pay / own_going
             sums[node, action, EVIDENCE] = 1 / a + sums[node, action, SHRUNK] * (tries + 1 - 1 / a)
             sums[node, action, NOISE] = (spread + reward_variance) / (tries - (last - first) + 1)
             sums[node, action, VARIED] = 1.0 if last - first > 1 or spread > 0 else 0.0

@@ -21,6 +21,7 @@ from rekwire.planning.finite.forecast import (
     judge,
     predict,
 )
+from rekwire.planning.finite.outcomes import unavoidable_span
 from rekwire.planning.finite.tally import Tally
 
 _MAX_CELLS = 2**24  # past this, only every so many stages keep their values
@@ -37,7 +38,10 @@ class Forecast:
         """`literal` takes all actions for deterministic if none has yet shown otherwise."""
         self.tally = tally
         lowest, highest = tally.rewards_seen()
-        self.scale = max(highest, 0.0) - min(lowest, 0.0) or 1.0
+        self.worst = tally.objective.value_limits((lowest, highest))[0]
+        self.span = max(highest, 0.0) - min(lowest, 0.0) or 1.0
+        # A penalty that can simply be avoided must not drown the differences that matter.
+        self.scale = unavoidable_span(tally.pairs.array, tally.stats.array) or self.span
         stride = 1 + tally.tried // _SAMPLE
         moves, sums = gather(*tally.arrays(), 0, len(tally), stride)
         fits = judge(moves, sums, np.ones(len(KINDS)))[sums[..., TRIES] > 1]
@@ -65,8 +69,7 @@ class Forecast:
         """Values with no optimism, to a `precision` given as a share of the rewards' scale."""
         objective = self.tally.objective
         outlook = np.array([objective.discount, 1e-9 * self.scale, 1, 0, 0, 0])
-        worst = objective.value_limits(self.tally.rewards_seen())[0]
-        return self.plan(outlook, worst, precision * self.scale)
+        return self.plan(outlook, self.worst, precision * self.scale)
 
     def plan(self, outlook: Floats, unknowns: Floats, tolerance: float) -> "Guess":
         """Values under `outlook`. `unknowns` is the worth of an untried action, by stage."""

@@ -11,6 +11,7 @@ from rekwire.planning.finite.forecast import (
     EVIDENCE,
     FIRST,
     FRESH,
+    GOING,
     LAST,
     NOISE,
     OWN,
@@ -21,6 +22,7 @@ from rekwire.planning.finite.forecast import (
     TARGET,
     TIMES,
     TRIES,
+    UNSEEN,
     VARIED,
     gather,
     judge,
@@ -54,12 +56,14 @@ def action_values(
     through a plan it would reward long and risky episodes, which teach no more.
     """
     discount, boldness = outlook[DISCOUNT], outlook[BOLDNESS]
-    weight = pooled = pooled_worth = pooled_square = 0.0
+    # A *prospect* is an outcome's worth less the reward for going on, which is the action's own.
+    weight = pooled = pooled_worth = prospects = squares = 0.0
     for row in range(int(sums[node, 0, FIRST]), int(sums[node, -1, LAST])):
-        later = discount * _later(moves[row, TARGET], following, unknown)
-        worth, share = moves[row, REWARD] + later, moves[row, POOLED]
+        later, share = discount * _later(moves[row, TARGET], following, unknown), moves[row, POOLED]
+        prospect = moves[row, REWARD] if moves[row, TARGET] < 0 else later
         weight, pooled = weight + share, pooled + share * later
-        pooled_worth, pooled_square = pooled_worth + share * worth, pooled_square + share * worth**2
+        pooled_worth += share * (moves[row, REWARD] + later)
+        prospects, squares = prospects + share * prospect, squares + share * prospect**2
     for action in range(len(q)):
         tries, fresh = sums[node, action, TRIES], sums[node, action, FRESH]
         if weight == 0 or (tries < outlook[ENOUGH] and not sums[node, action, VARIED]):
@@ -67,21 +71,24 @@ def action_values(
             continue
         usual = sums[node, action, BORROWED] + fresh / weight
         value = sums[node, action, PAY] + usual * (pooled if tries else pooled_worth)
-        mean, square, observed = usual * pooled_worth, usual * pooled_square, 0.0
+        mean, square, observed = usual * prospects, usual * squares, 0.0
         for row in range(int(sums[node, action, FIRST]), int(sums[node, action, LAST])):
             later = discount * _later(moves[row, TARGET], following, unknown)
             worth, share = moves[row, REWARD] + later, moves[row, OWN]
             value, observed = value + share * later, observed + moves[row, TIMES] * worth
-            mean, square = mean + share * worth, square + share * worth**2
+            prospect = worth - sums[node, action, GOING]
+            mean, square = mean + share * prospect, square + share * prospect**2
         if boldness > 0:
             luck, shrunk = (observed - tries * value) / (tries + 1), sums[node, action, SHRUNK]
             value += luck * (max(shrunk, outlook[CARRIED]) if luck > 0 else shrunk)
-            variance = sums[node, action, NOISE] * max(boldness, 1.0) ** 2
-            deviations = boldness if choosing else outlook[CARRIED]
-            own, typical = square - mean**2, pooled_square / weight - (pooled_worth / weight) ** 2
-            variance += max(own + shrunk * (typical - own), 0.0) * deviations**2
-            value += math.sqrt(variance / sums[node, action, EVIDENCE])
-        hope = outlook[HOPE] * (unknown - pooled_worth / weight)
+            own, typical = square - mean**2, max(squares / weight - (prospects / weight) ** 2, 0.0)
+            evidence = sums[node, action, EVIDENCE]
+            # Two doubts: how often each outcome comes, and which ones have yet to show.
+            doubt = max(own + shrunk * (typical - own), 0.0) / evidence
+            doubt += typical * (sums[node, action, UNSEEN] * (1 - shrunk)) ** 2
+            doubt *= (boldness if choosing else outlook[CARRIED]) ** 2
+            value += math.sqrt(doubt + sums[node, action, NOISE] * boldness**2 / evidence)
+        hope = outlook[HOPE] * (unknown - prospects / weight)
         q[action] = value + fresh * max(hope, 0.0) - outlook[STEP_COST]
 
 

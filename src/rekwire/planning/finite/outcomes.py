@@ -6,6 +6,8 @@ ending, told apart from others by a hash of its observation. A row of
 `stats` is (COUNT, MEAN, SPREAD): how often, the mean reward, and its sum of squared deviations.
 """
 
+import math
+
 from rekwire.core.arrays import Floats, Ints
 from rekwire.core.jit import kernel
 
@@ -44,3 +46,19 @@ def add_outcome(
     stats[row, MEAN] += deviation / stats[row, COUNT]
     stats[row, SPREAD] += deviation * (reward - stats[row, MEAN])
     return used, is_new
+
+
+@kernel
+def unavoidable_span(pairs: Ints, stats: Floats) -> float:
+    """The range, with 0, of the best reward seen in each node that has tried two actions."""
+    lowest = highest = 0.0
+    for node in range(pairs.shape[0]):
+        best, tried = -math.inf, 0
+        for action in range(pairs.shape[1]):
+            start, size = pairs[node, action, START], pairs[node, action, SIZE]
+            tried += size > 0
+            for row in range(start, start + size):
+                best = max(best, stats[row, MEAN])
+        highest = max(highest, best)
+        lowest = min(lowest, best) if tried > 1 else lowest
+    return highest - lowest

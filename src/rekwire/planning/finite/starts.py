@@ -6,9 +6,11 @@ import numpy as np
 
 from rekwire.core.arrays import Floats
 from rekwire.core.certificate import Certificate
+from rekwire.core.errors import RekwireError
 from rekwire.core.objective import Objective
 from rekwire.planning.finite.confidence import ball_maximum, ball_radius, mean_floor, unseen_mass
 
+_SAME_STARTS = 10  # in a row, before a deterministic problem's bounds speak of that start alone
 _SHARE = 0.025  # of δ, for each of four bounds
 
 
@@ -27,7 +29,8 @@ def over_starts(
     delta, (floor, ceiling) = objective.delta, objective.value_bounds(0)
     if not len(counts):
         return Certificate(floor, ceiling, delta)
-    if objective.deterministic and len(counts) == 1:
+    earned, best = np.maximum(earned, floor), np.minimum(best, ceiling)
+    if objective.deterministic and len(counts) == 1 and counts[0] >= _SAME_STARTS:
         return Certificate(float(earned[0]), float(best[0]), delta, one_start=True)
     level = -math.log(_SHARE * delta)
     radius, unseen = ball_radius(counts, level), unseen_mass(len(counts), float(quiet), level)
@@ -44,4 +47,9 @@ def over_starts(
     upper = min(at_most(best, ceiling), -at_least(-best, -ceiling))
     optimum_less_regret = at_least(earned, floor) - at_most(best - earned, ceiling - floor)
     lower = max(-at_most(-earned, -floor), optimum_less_regret, tested)
+    if lower > upper + 1e-9 * (ceiling - floor):
+        raise RekwireError(
+            "No certificate: the bounds cross, so a declared range is false or the observations "
+            "are not Markov."
+        )
     return Certificate(min(lower, upper) + 0.0, upper + 0.0, delta)

@@ -15,7 +15,8 @@ from rekwire.planning.finite.confidence import mean_floor
 from rekwire.planning.finite.tally import Tally
 
 _REPLAN_GROWTH = 1.03
-_REFREEZE_GROWTH = 3
+_REVIEW_GROWTH = 1.25  # in episodes, between looks at which policy to freeze
+_WITHIN_REACH = 4  # times the gap sought
 _TRIAL_EVERY = 3  # episodes
 
 
@@ -23,18 +24,26 @@ class Witness(Saveable):
     """An agent's sound side: it reports bounds, and steers some episodes to tighten them.
 
     An episode is the agent's own, or *optimistic* (it follows the upper bound, which is how
-    that comes down), or a *trial*. While a gap is sought the recommended policy is frozen for
-    ever longer spells, because plain trials of one policy bound its return far more tightly
-    than a model can. `recommended` gives the agent's policy for each row and node of the tally.
+    that comes down), or a *trial*. Once a sought gap is within reach the recommended policy is
+    frozen, until a clearly better one turns up, because plain trials of one policy bound its
+    return far more tightly than a model can. `recommended` gives the agent's policy for each row and node of the tally.
     """
 
-    _state = ("_kind", "_planned_at", "_tried_before", "_frozen_at", "_spells", "_trials", "_trial")
+    _state = (
+        "_kind",
+        "_planned_at",
+        "_tried_before",
+        "_reviewed_at",
+        "_spells",
+        "_trials",
+        "_trial",
+    )
 
     def __init__(self, tally: Tally, recommended: Callable[[], Ints]) -> None:
         self.tally, self.objective, self.recommended = tally, tally.objective, recommended
-        self.seeking = False
+        self.sought: float | None = None  # the gap
         self._kind = "own"
-        self._planned_at = self._frozen_at = self._spells = 0
+        self._planned_at = self._reviewed_at = self._spells = 0
         self._tried_before = -1
         self._optimistic: Ints = np.zeros((1, 0), np.int64)
         self._frozen: Ints = np.zeros((1, 0), np.int64)
@@ -55,12 +64,10 @@ class Witness(Saveable):
         """Bounds for the frozen policy if there is one, else for the recommended one."""
         if not self._frozen.size:
             return self.certifier.certificate(self.recommended())
-        policy = np.tile(self.tally.masks.array.argmax(axis=1), (len(self._frozen), 1))
-        policy[:, : self._frozen.shape[1]] = self._frozen
         level = math.log(self._spells * (self._spells + 1) / (TRIALS * self.objective.delta))
         count, mean, spread = self._trials
         tested = mean_floor(count, mean, spread, self.objective.value_bounds(0)[0], level)
-        return self.certifier.certificate(policy, tested)
+        return self.certifier.certificate(self._frozen_everywhere(), tested)
 
     def frozen_action(self, state: Floats, stage: int, mask: Bools) -> int | None:
         """What `best_action` must be for the certificate to hold; None if nothing is frozen."""
@@ -74,26 +81,34 @@ class Witness(Saveable):
         tally, objective = self.tally, self.objective
         # While the agent's own exploration still finds untried actions, nothing does better.
         finding, self._tried_before = tally.tried != self._tried_before, tally.tried
-        self._kind = "own"
-        if not self.seeking or objective.refuted:
-            self._frozen, self._frozen_at = self._frozen[:, :0], 0
-            if objective.epsilon is None or objective.refuted:
+        self._kind, seeking = "own", self.sought is not None
+        if not seeking or objective.refuted or tally.masks_vary:
+            self.thaw()
+            if objective.epsilon is None or objective.refuted or tally.masks_vary:
                 return
         episode = int(tally.starts.array.sum())
-        several_starts = tally.starts.array.max() < episode
-        testing = self.seeking and (several_starts or not objective.deterministic)
-        if testing and episode >= max(100, _REFREEZE_GROWTH * self._frozen_at):
-            self._frozen, self._frozen_at = self.recommended(), episode
-            self._spells += 1
-            self._trials[:] = 0
+        if self.sought and episode >= max(100, _REVIEW_GROWTH * self._reviewed_at):
+            self._reviewed_at = episode
+            self._review(self.sought)
+        # Bounds need many samples of each pair, so a good policy may as well come first.
+        too_early = not objective.deterministic and episode < tally.tried
         if self._frozen.size and episode % _TRIAL_EVERY == 0:
             self._kind = "trial"
-        elif not finding:
+        elif not (finding or too_early):
             if tally.steps >= _REPLAN_GROWTH * self._planned_at:
                 self._replan()
             node = tally.find(state, 0)
-            if self.seeking or node >= len(self._known) or not self._known[node]:
+            if seeking or node >= len(self._known) or not self._known[node]:
                 self._kind = "optimistic"
+
+    def thaw(self) -> None:
+        """Give `best_action` back to the agent."""
+        self._frozen, self._kind, self._trial[:] = self._frozen[:, :0], "own", 0
+
+    def forget_plans(self) -> None:
+        """Drop all that rests on the horizon."""
+        self.thaw()
+        self._optimistic, self._planned_at, self._certifier = self._optimistic[:, :0], 0, None
 
     def steer(self, state: Floats, stage: int, mask: Bools) -> int | None:
         """The action that this episode calls for; None leaves the choice to the agent."""
@@ -126,6 +141,22 @@ class Witness(Saveable):
         new_mean = mean + (total - mean) / (count + 1)
         self._trials[:] = count + 1, new_mean, spread + (total - mean) * (total - new_mean)
         self._trial[:], self._kind = 0, "own"
+
+    def _frozen_everywhere(self) -> Ints:
+        policy = np.tile(self.tally.masks.array.argmax(axis=1), (len(self._frozen), 1))
+        policy[:, : self._frozen.shape[1]] = self._frozen
+        return policy
+
+    def _review(self, gap: float) -> None:
+        policy = self.recommended()
+        bounds = self.certifier.certificate(policy)
+        if self._frozen.size:
+            before = self.certifier.certificate(self._frozen_everywhere()).lower
+            worthwhile = bounds.lower > before + gap / 10
+        else:
+            worthwhile = gap < bounds.gap <= _WITHIN_REACH * gap
+        if worthwhile:
+            self._frozen, self._spells, self._trials[:] = policy, self._spells + 1, 0
 
     def _replan(self) -> None:
         certifier, self._planned_at = self.certifier, self.tally.steps
