@@ -58,7 +58,7 @@ def test_bounds_hold_throughout_and_close(seed, noise, options):
     env = table_env(random_table(seed, 4, 2, 2, (-0.8, 0.8)), 4, [0.7, 0.3], noise)
     exact = Exact(env, 40, 0.5) if "discount" in options else Exact(env, 4)
     agent = auto_agent(env, seed=seed, reward_range=(-1, 1), **options)
-    for episodes in (0, 1, 10, 100, 1500):
+    for episodes in (0, 1, 10, 100, 2500):
         train(agent, env, episodes, until_gap=0.6 if episodes > 100 else 0)
         certificate = agent.certificate()
         assert certificate.lower <= exact.score(agent) <= exact.optimum + 1e-9 <= certificate.upper

@@ -52,8 +52,8 @@ def confidence_sets(
 @kernel
 def best_case(
     pairs: Ints, targets: Ints, counts: Floats, sets: Floats, rewards: Floats, masks: Bools,
-    stages: Ints, order: Ints, caps: Floats, hopes: Floats, top_reward: float, discount: float, sweeps: int,
-    sign: float, nudge: float, policy: Ints, follow: bool, values: Floats,
+    stages: Ints, order: Ints, caps: Floats, hopes: Floats, top_reward: float, discount: float,
+    sweeps: int, sign: float, nudge: float, policy: Ints, follow: bool, values: Floats,
 ) -> None:  # fmt: skip
     """Fill `values` with upper bounds on `sign` times the value; `rewards` and `caps` match.
 

@@ -110,7 +110,7 @@ class Certifier:
         actions = np.zeros(shape, np.int64) if policy is None else policy.reshape(shape).copy()
         best_case(
             pairs, targets, stats[:, COUNT].copy(), sets, rewards[side], tally.masks.array,
-            tally.stages.array, tally.sweep_order(), caps, hopes, top_reward, objective.discount, sweeps,
-            float(sign), nudge, actions, policy is not None, values,
+            tally.stages.array, tally.sweep_order(), caps, hopes, top_reward, objective.discount,
+            sweeps, float(sign), nudge, actions, policy is not None, values,
         )  # fmt: skip
         return sign * values + 0.0, actions

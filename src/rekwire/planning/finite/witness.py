@@ -26,7 +26,9 @@ class Witness(Saveable):
     An episode is the agent's own, or *optimistic* (it follows the upper bound, which is how
     that comes down), or a *trial*. Once a sought gap is within reach the recommended policy is
     frozen, until a clearly better one turns up, because plain trials of one policy bound its
-    return far more tightly than a model can. `recommended` gives the agent's policy for each row and node of the tally.
+    return far more tightly than a model can.
+
+    `recommended` gives the agent's policy for each row and node of the tally.
     """
 
     _state = (
