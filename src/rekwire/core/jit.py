@@ -110,9 +110,9 @@ def part(cls: type[T]) -> type[T]:
         for name, member in vars(cls).items()
         if inspect.isfunction(member) and member.__module__ == cls.__module__
     }
-    options = {**_STEP, "forceinline": True}
+    options: dict[str, Any] = {"jit_options": {**_STEP, "forceinline": True}}
     for name, method in methods.items():
-        extending.overload_method(numba_type, name, jit_options=options)(_resolver(method))
+        extending.overload_method(numba_type, name, **options)(_resolver(method))
     _part_methods[cls] = frozenset(methods)
     return cls
 

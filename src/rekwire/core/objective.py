@@ -30,7 +30,7 @@ def stray_return(
     for step in range(count - 1, -1, -1):
         least, most = rewards[step] + discount * least, rewards[step] + discount * most
         if least > high or most < low:
-            return least if least > high else most
+            return float(least if least > high else most)
     return math.nan
 
 

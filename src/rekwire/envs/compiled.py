@@ -23,7 +23,7 @@ class World(Protocol):
         """Move, and give (reward, terminated, truncated)."""
 
 
-class CompiledEnv(gymnasium.Env[Any, int]):
+class CompiledEnv(gymnasium.Env[Any, Any]):
     """An environment that `train` can fuse with a compiled agent.
 
     Its observation space is flat, and its dtype holds `world.state` exactly.
@@ -42,8 +42,8 @@ class CompiledEnv(gymnasium.Env[Any, int]):
         return self.world.state.astype(self.observation_space.dtype), {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        result = self._step(checks.whole("The action", action, 0, self._last_action))
-        return self.world.state.astype(self.observation_space.dtype), *result, {}
+        reward, ended, cut = self._step(checks.whole("The action", action, 0, self._last_action))
+        return self.world.state.astype(self.observation_space.dtype), reward, ended, cut, {}
 
     @cached_property
     def _reset(self) -> Any:

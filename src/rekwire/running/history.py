@@ -22,7 +22,7 @@ class History:
     @classmethod
     def blank(cls, episodes: int) -> Self:
         """A history of zeros."""
-        return cls(*(np.zeros(episodes, dtype) for dtype in (float, np.int64, bool, np.int64)))  # type: ignore[arg-type]
+        return cls(*(np.zeros(episodes, dtype) for dtype in (float, np.int64, bool, np.int64)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -1,6 +1,7 @@
 """Backward induction on a forecast, with optimism to taste."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,9 @@ from rekwire.planning.finite.forecast import (
 # - BOLDNESS adds standard errors, and undoes shrinkage so that a lucky action is tried again.
 # - CARRIED is the number of standard errors from transitions that a plan passes backwards.
 DISCOUNT, STEP_COST, ENOUGH, HOPE, CARRIED, BOLDNESS = range(6)
+# Numba compiles a kernel again for each literal argument, but not for a NumPy scalar.
+_ONE: Any = np.int64(1)
+_YES: Any = np.bool_(True)
 
 
 @portable(checked=False)
@@ -97,7 +101,7 @@ def stage_values(
     moves: Floats, sums: Floats, following: Floats, unknowns: Floats, outlook: Floats
 ) -> Floats:
     """`action_values` for choosing, in every node of a forecast. `unknowns` is by node."""
-    q, choosing = np.empty(sums.shape[:2]), np.bool_(True)
+    q, choosing = np.empty(sums.shape[:2]), _YES
     for node in range(len(sums)):
         action_values(moves, sums, node, following, unknowns[node], outlook, choosing, q[node])
     return q
@@ -109,10 +113,10 @@ def latest_values(
     values: Floats, row: int, unknown: float, outlook: Floats,
 ) -> Floats:  # fmt: skip
     """`action_values` for choosing in one node, from its counts as they are now."""
-    moves, sums = gather(pairs, targets, stats, node, node + 1, np.int64(1))
+    moves, sums = gather(pairs, targets, stats, node, node + 1, _ONE)
     predict(moves, sums, judge(moves, sums, shares), reward_variance)
     q = np.empty(pairs.shape[1])
-    action_values(moves, sums, np.int64(0), values[row], unknown, outlook, np.bool_(True), q)
+    action_values(moves, sums, _ONE - 1, values[row], unknown, outlook, _YES, q)
     return q
 
 
@@ -127,7 +131,7 @@ def induct(
     `unknowns` is by stage.
     """
     nodes, actions = sums.shape[:2]
-    q, following, choosing = np.empty(actions), np.zeros(nodes), np.bool_(False)
+    q, following, choosing = np.empty(actions), np.zeros(nodes), not _YES
     current = np.zeros(nodes) if stride else following
     for sweep in range(1, sweeps + 1):
         change, row = 0.0, (sweep + stride - 1) // stride if stride else 0

@@ -11,7 +11,7 @@ _DEPENDABLE = 0.6  # the share of an action's outcomes that must agree
 
 @kernel
 def _settled(pairs: Ints, stats: Floats, node: int, action: int) -> bool:
-    return pairs[node, action, SIZE] == 1 and stats[pairs[node, action, START], SPREAD] == 0
+    return bool(pairs[node, action, SIZE] == 1 and stats[pairs[node, action, START], SPREAD] == 0)
 
 
 @kernel

@@ -164,7 +164,8 @@ class Tally(Saveable):
     def rows_in_use(self) -> Ints:
         """The rows of `targets` and `stats` that hold outcomes, pair after pair."""
         starts, sizes = (self.pairs.array[..., column].ravel() for column in (START, SIZE))
-        return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+        rows: Ints = np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+        return rows
 
     def _key(self, state: Floats, stage: int) -> Any:
         return state.tobytes() if self.objective.stationary else (state.tobytes(), stage)
@@ -205,6 +206,8 @@ class Tally(Saveable):
         saved_array("stages", self.stages.array, np.int64, (count,), (0, last_stage))
         saved_array("starts", self.starts.array, np.int64, (count,), (0, 2**53))
         saved_array("counts", stats[:, COUNT], float, (None,), (1, 2**53))
+        self.task.observations.require_inside(self.states.array)
+        checks.whole("quiet_starts", self.quiet_starts, 0)
         rows = zip(self.states.array, self.stages.array.tolist(), strict=True)
         self._nodes = {self._key(*row): node for node, row in enumerate(rows)}
         if not (
@@ -216,7 +219,10 @@ class Tally(Saveable):
             raise BadValueError("The saved counts disagree with each other.")
         sizes = sizes.ravel()
         room = np.where(sizes > 0, 2 ** np.ceil(np.log2(sizes.clip(1))), 0).astype(np.int64)
-        visits = np.bincount(np.repeat(np.arange(len(sizes)), sizes), stats[:, COUNT], len(sizes))
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        if ((np.diff(targets[np.lexsort((targets, owners))]) == 0) & (np.diff(owners) == 0)).any():
+            raise BadValueError("The saved counts list an outcome twice.")
+        visits = np.bincount(owners, stats[:, COUNT], len(sizes))
         pairs = np.column_stack([room.cumsum() - room, sizes, visits.astype(np.int64)])
         self.pairs.restore({"rows": pairs.reshape(count, actions, 3)})
         for table, values in ((self.targets, targets), (self.stats, stats)):
