@@ -329,3 +329,6 @@ class Agent(Saveable, ABC):
                 saved_array("pending", mask, bool, (count,)),
                 checks.whole("pending", action, 0, count - 1),
             )
+            self.task.observations.require_inside(vector)
+            if not mask.any():
+                raise BadValueError("The saved step allows no action.")

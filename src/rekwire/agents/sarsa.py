@@ -195,6 +195,10 @@ class Sarsa(CompiledAgent):
         super().restore(state)
         if not -1 <= self._waiting[0] < len(self._q):
             raise BadValueError("The action that awaits its update does not exist.")
+        tabular = isinstance(self.feature_map, OneHot)
+        values = state["values.table"]["rows"] if tabular else state["values.weights"]
+        if not np.isfinite(values).all():
+            raise BadValueError("The saved values are not finite.")
 
     def _estimate(self, state: Floats, stage: int, mask: Bools) -> float:
         return float(self._q[self._recommend(state, stage, mask)])

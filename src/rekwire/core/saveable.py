@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,6 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 from rekwire.core.errors import BadValueError
 
 State = Mapping[str, Any]
+FINITE = -sys.float_info.max, sys.float_info.max  # for `saved_array`
+_LARGEST_COUNT = 2**62
 
 
 class Saveable:
@@ -85,8 +88,10 @@ def saved_array(
     dtype: DTypeLike,
     shape: tuple[int | None, ...],
     within: tuple[float, float] | None = None,
+    *,
+    gaps: bool = False,
 ) -> NDArray[Any]:
-    """A copy of a saved array, once checked. None in `shape` allows any length."""
+    """A copy of a saved array, once checked. None in `shape` allows any length; `gaps`, NaN."""
     if not (
         isinstance(value, np.ndarray)
         and value.dtype == dtype
@@ -94,7 +99,9 @@ def saved_array(
         and all(want in (None, have) for want, have in zip(shape, value.shape, strict=True))
     ):
         raise BadValueError(f"{name} is not an array of {np.dtype(dtype)} with shape {shape}.")
-    if within and value.size and not (within[0] <= value.min() and value.max() <= within[1]):
+    if not gaps and np.isnan(value).any():
+        raise BadValueError(f"{name} holds NaN.")
+    if within and ((value < within[0]) | (value > within[1])).any():
         raise BadValueError(f"{name} has entries outside {within}.")
     return value.copy()
 
@@ -120,5 +127,7 @@ def _restored(name: str, current: Any, saved: Any) -> Any:
         saved = saved.item() if isinstance(saved, np.generic) else saved
         if type(saved) is not type(current):
             raise BadValueError(f"{name} is not of type {type(current).__name__}.")
+        if saved != saved or (type(saved) is int and abs(saved) > _LARGEST_COUNT):
+            raise BadValueError(f"{name} is NaN, or too large.")
         return saved
     return current

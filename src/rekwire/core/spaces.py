@@ -129,6 +129,12 @@ class Columns:
             flat += 0.0  # -0.0 and 0.0 must have the same bytes, which serve as keys
         return flat
 
+    def require_inside(self, vectors: Floats) -> None:
+        """Refuse one saved vector, or rows of them, unless the method `vector` could give each."""
+        inside = (vectors >= self.low) & (vectors <= self.high) & (vectors == np.floor(vectors))
+        if not (np.isfinite(vectors) & (inside | ~self.discrete)).all():
+            raise BadValueError(f"A saved {self.role} is outside the space {self.space}.")
+
     def value(self, vector: Floats) -> Any:
         """The inverse of `vector`: the environment's own form."""
         return _unflatten(self.space, iter(vector))
@@ -153,6 +159,7 @@ class Actions:
             raise BadValueError(
                 f"The action space {space} has {count:,.0f} actions; the limit is {MAX_ACTIONS:,}."
             )
+        checks.whole("Actions times the numbers in each", int(count) * columns.size, 1, 2**18)
         continuous = iter(self.grid)
         levels = [
             np.arange(low, high + 1).tolist() if discrete else next(continuous)

@@ -53,6 +53,8 @@ class Task(Saveable):
         if not (
             np.array_equal(mine.discrete, theirs.discrete)
             and mine.count == theirs.count
+            and (mine.count is None or (mine.low == theirs.low).all())
+            and (mine.count is None or (mine.high == theirs.high).all())
             and np.array_equal(self.actions.vectors, other.actions.vectors)
         ):
             raise BadValueError(

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from rekwire.core import checks
 from rekwire.core.arrays import Floats
+from rekwire.core.errors import BadValueError
+from rekwire.core.saveable import State
 from rekwire.learners.base import Learner
 from rekwire.learners.inputs import distance_refuted
 from rekwire.learners.linear_kernels import multiply, shadow
@@ -71,6 +73,11 @@ class AgnosticEllipsoid(Learner):
             )
         if width > self._known / 2:  # a narrower shadow cannot shrink the volume
             self._cut(multiply(self._axes, features) / width, width, label - middle)
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        if not (np.isfinite(self._centre).all() and np.isfinite(self._axes).all()):
+            raise BadValueError("The saved ellipsoid is not finite.")
 
     def _cut(self, unit: Floats, width: float, error: float) -> None:
         """Become (1 - τ)·(the old inequality) + τ·((y - θ·x)²/E² ≤ 1), with E = D + ε/(2√d).

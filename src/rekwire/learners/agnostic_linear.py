@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from rekwire.core import checks
 from rekwire.core.arrays import Floats
 from rekwire.core.rows import Rows
-from rekwire.core.saveable import State, saved_array
+from rekwire.core.saveable import FINITE, State, saved_array
 from rekwire.learners.base import Learner
 from rekwire.learners.inputs import distance_refuted
 from rekwire.learners.polytope import Polytope
@@ -79,8 +79,8 @@ class AgnosticLinear(Learner):
         return super().state() | {"examples": self._examples.array}
 
     def restore(self, state: State) -> None:
-        shape, finite = (None, self.n_features + 1), (-1e308, 1e308)
-        examples = saved_array("examples", state["examples"], np.float64, shape, finite)
+        shape = None, self.n_features + 1
+        examples = saved_array("examples", state["examples"], np.float64, shape, FINITE)
         self._forget()
         super().restore(state)
         for example in examples:
@@ -93,8 +93,9 @@ class AgnosticLinear(Learner):
     def _add(self, features: Floats, label: float) -> None:
         size = checks.positive("The size of x", float(np.abs(features).sum()))
         scale = size * self._unit
-        self._examples.append([*features, label])
+        checks.positive("The size of x, in units of the accuracy,", scale)
         self._polytope.add(features / size, label / scale, self.distance / scale + _ROUNDING)
+        self._examples.append([*features, label])
 
     def _extent(self, features: Floats) -> tuple[float, float, float]:
         """The least and greatest θ·x over the survivors, and the allowance for rounding."""

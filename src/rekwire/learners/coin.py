@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rekwire.core import checks
+from rekwire.core.saveable import FINITE, State, saved_array
 from rekwire.learners.base import Learner
 from rekwire.learners.inputs import LabelNoise, cell_index, refuse_non_finite, sample_count
 
@@ -54,6 +55,11 @@ class Coin(Learner):
         self._count += 1
         self._mean += label / self._count - self._mean / self._count
 
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        checks.whole("count", self._count, 0)
+        checks.finite("mean", self._mean)
+
 
 class CoinPartition(Learner):
     """A coin for each of `n_features` cells; an input is an index or a one-hot vector.
@@ -98,3 +104,8 @@ class CoinPartition(Learner):
         cell, label = cell_index(x, self.n_features), self.check_label(y)
         self._counts[cell] = count = self._counts.item(cell) + 1
         self._means[cell] += label / count - self._means.item(cell) / count
+
+    def restore(self, state: State) -> None:
+        shape = (self.n_features,)
+        self._counts = saved_array("counts", state["counts"], np.int64, shape, (0, 2**62))
+        self._means = saved_array("means", state["means"], np.float64, shape, FINITE)

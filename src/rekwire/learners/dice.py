@@ -55,4 +55,4 @@ class Dice(Learner):
 
     def restore(self, state: State) -> None:
         self._counts = saved_array("counts", state["counts"], np.int64, (self.n_faces,), (0, 2**62))
-        self._total = int(self._counts.sum())
+        self._total = checks.whole("the number of rolls", sum(self._counts.tolist()), 0)

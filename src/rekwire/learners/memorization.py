@@ -3,6 +3,7 @@
 import math
 import numbers
 import reprlib
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from rekwire.core import checks
 from rekwire.core.errors import BadValueError, BrokenAssumptionError
 from rekwire.core.saveable import State
 from rekwire.learners.base import Learner
+
+_MAX_COLLISIONS = 10**8
 
 
 class Memorization(Learner):
@@ -53,7 +56,11 @@ class Memorization(Learner):
 
     def restore(self, state: State) -> None:
         self._labels = {}
-        for x, y in zip(state["inputs"], state["labels"], strict=True):
+        inputs = [_plain("x", x) for x in state["inputs"]]
+        # Integers can be chosen to share one hash, and filling a dict with them takes hours.
+        if sum(n * (n - 1) for n in Counter(map(hash, inputs)).values()) > _MAX_COLLISIONS:
+            raise BadValueError("The saved inputs were chosen to collide.")
+        for x, y in zip(inputs, state["labels"], strict=True):
             self.learn_one(x, y)
 
 

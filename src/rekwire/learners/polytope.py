@@ -1,12 +1,17 @@
 """The points of a box that lie within some slabs, and their extent along a direction."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
 from rekwire.core.arrays import Floats
+from rekwire.core.errors import BadValueError
 from rekwire.core.rows import Rows
 from rekwire.learners.highs import INFEASIBLE, new_solver
 
 _PRIMAL_SIMPLEX = 4
+_LARGEST = 1e19
 
 
 class Polytope:
@@ -21,14 +26,21 @@ class Polytope:
         self._box, self._size = box, 2 * dimension
         self._columns = np.arange(self._size, dtype=np.int32)
         self._slabs = Rows((dimension + 2,))
-        self._solver = new_solver()
-        self._solver.setOptionValue("simplex_strategy", _PRIMAL_SIMPLEX)
-        self._solver.setOptionValue("simplex_scale_strategy", 0)
-        self._solver.addVars(self._size, np.full(self._size, -box), np.full(self._size, box))
         self._start: object = None
+
+    @cached_property
+    def _solver(self) -> Any:
+        """Made on first use, since `load` cannot count the memory that it takes."""
+        solver, box = new_solver(), np.full(self._size, self._box)
+        solver.setOptionValue("simplex_strategy", _PRIMAL_SIMPLEX)
+        solver.setOptionValue("simplex_scale_strategy", 0)
+        solver.addVars(self._size, -box, box)
+        return solver
 
     def add(self, direction: Floats, centre: float, width: float) -> None:
         """Keep only the points within `width` of `centre` along `direction`."""
+        if not abs(centre) - width < _LARGEST:  # the solver would drop the row
+            raise BadValueError("y is too large for the size of x, and the bound on the weights.")
         self._slabs.append([*direction, centre, width])
         for columns in self._columns.reshape(2, -1):
             self._solver.addRow(centre - width, centre + width, len(columns), columns, direction)

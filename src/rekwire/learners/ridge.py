@@ -7,6 +7,8 @@ import numpy as np
 
 from rekwire.core import checks, jit
 from rekwire.core.arrays import Floats
+from rekwire.core.errors import BadValueError
+from rekwire.core.saveable import State
 from rekwire.learners.factor import add_row, back_substitute, leverage, load_row, new_factor
 from rekwire.learners.linear import (
     EPSILON,
@@ -69,6 +71,13 @@ class Ridge(LinearLearner):
         weights: Floats = self.fits.factors[0, :, -1].copy()
         _back_substitute(self.fits.factors[0], weights)
         return weights
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        checks.non_negative("log_det", self._log_det[0])
+        factor = self.fits.factors[0]
+        if not (np.isfinite(factor).all() and factor.diagonal().min() > 0):
+            raise BadValueError("The saved factor is not finite and positive definite.")
 
     def _penalty(self) -> float:
         ratio = max(self.noise, self.epsilon / 1000) / self.norm

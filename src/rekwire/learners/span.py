@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from rekwire.core import checks
 from rekwire.core.arrays import Floats
 from rekwire.core.errors import BadValueError, BrokenAssumptionError
-from rekwire.core.saveable import State, saved_array
+from rekwire.core.saveable import FINITE, State, saved_array
 from rekwire.learners.base import Learner
 from rekwire.learners.linear_kernels import multiply, split
 
@@ -57,7 +57,7 @@ class Span(Learner):
         labels, gain = self._examples[: self._rank, -1], np.abs(weights).sum()
         if self._refuted:
             raise _not_linear()
-        if outside > _IN_SPAN:
+        if outside > _IN_SPAN and self._rank < self.n_features:
             self._append(example)
         elif gain > _LARGEST_WEIGHT:
             # Swapping it in multiplies the volume that the inputs span by its weight.
@@ -76,11 +76,17 @@ class Span(Learner):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        shape, finite = (None, self.n_features + 1), (-1e308, 1e308)
-        examples = saved_array("examples", state["examples"], np.float64, shape, finite)
+        checks.whole("swaps", self._swaps, 0)
+        shape = None, self.n_features + 1
+        examples = saved_array("examples", state["examples"], np.float64, shape, FINITE)
         if len(examples) > self.n_features:
             raise BadValueError("examples has more rows than there are features.")
-        self._rebuild(examples)
+        with np.errstate(all="ignore"):
+            self._rebuild(examples)
+            spread = np.abs(np.square(self._basis[: self._rank]).sum(axis=1) - 1)
+            lengths = np.linalg.norm(examples[:, :-1], axis=1)
+        if not ((spread < 1e-6) & (lengths > 0.5) & (lengths < 2)).all():
+            raise BadValueError("The saved inputs are not independent vectors of length 1.")
 
     def _unit(self, x: ArrayLike) -> tuple[Floats, float]:
         features = checks.vector("x", x, self.n_features)

@@ -131,7 +131,7 @@ class Candidates(Forecasting):
     def restore(self, state: State) -> None:
         self._restart(checks.non_negative("distance", state["distance"]))
         super().restore(state)
-        self.numbering.require_inside(self._seen.states.array)
+        self.task.observations.require_inside(self._seen.states.array)
         saved_array("likelihoods", self._log_likelihoods, float, (None,), (-1e308, 1e308))
         saved_array("counts", self._counts, float, (None,), (0, 2**53))
         alive = self._laws.survivors

@@ -38,8 +38,3 @@ class Numbering:
         """Every state, in order."""
         every: Floats = np.arange(self.count)[:, None] // self._strides % self.sizes + self.low
         return every
-
-    def require_inside(self, states: Floats) -> None:
-        """Refuse saved states that are not in the space."""
-        if ((states < self.low) | (states >= self.low + self.sizes)).any():
-            raise BadValueError("A saved state is outside the observation space.")

@@ -46,7 +46,7 @@ class Optimist(Planner):
     model: Forecaster
 
     def attach(self, model: Any, objective: Objective, random: Random) -> None:
-        if not (isinstance(model, Forecaster) and isinstance(self, model.planners)):
+        if not (isinstance(model, Forecaster) and self._suits(model)):
             raise BadValueError(
                 f"The {type(self).__name__} planner cannot plan in this {type(model).__name__} "
                 "model. Leave out the planner, and the model picks one."
@@ -102,6 +102,9 @@ class Optimist(Planner):
         if optimistic:  # with no declared range, one unknown step outbids a whole known episode
             high += (high - low or abs(high) or 1.0) * (_ZEAL if declared else steps[0])
         return Stakes(np.minimum(low, steps * low), np.maximum(high, steps * high), optimistic)
+
+    def _suits(self, model: Forecaster) -> bool:
+        return isinstance(self, model.planners)
 
     def _enclosure(self) -> Enclosure | str:
         """The bounds, or why there are none."""

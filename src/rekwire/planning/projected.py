@@ -8,7 +8,7 @@ from rekwire.core.arrays import Floats, Ints
 from rekwire.core.objective import Objective
 from rekwire.core.threads import one_thread
 from rekwire.planning.exact import Exact
-from rekwire.planning.forecast import Forecast, Margins, Outlook
+from rekwire.planning.forecast import Forecast, Forecaster, Margins, Outlook
 from rekwire.planning.optimist import Optimist, Plan, Stakes
 
 MAX_HYBRID_ENTRIES = 2**20
@@ -76,6 +76,9 @@ class Projected(Optimist):
 
 class Hybrid(Exact, Projected):
     """`Exact` while the model's table has at most 2²⁰ non-zero entries, and else `Projected`."""
+
+    def _suits(self, model: Forecaster) -> bool:
+        return Hybrid in model.planners  # it is each of its bases, but needs both
 
     def _plan(self, forecast: Forecast, stakes: Stakes) -> Plan:
         planner = Exact if forecast.table_size() <= MAX_HYBRID_ENTRIES else Projected

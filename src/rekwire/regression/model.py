@@ -102,7 +102,6 @@ class Model:
         ):
             for field, array in _fields(records).items():
                 array[...] = saved_array(field, saved[name][field], array.dtype, array.shape)
-                _require(field, not np.isnan(array).any())
         self.levels[entries] = levels
         _require("calibration", self.calibration[["allowed", "tolerance"]].tolist() == promised)
         # Compiled code trusts these as indices.
@@ -120,7 +119,7 @@ class Model:
         ):
             _require(name, ((low <= values) & (values <= high)).all())
         self.memory[: self.size] = saved_array(
-            "memory", saved["memory"], "float64", (self.size, width)
+            "memory", saved["memory"], "float64", (self.size, width), gaps=True
         )
 
 

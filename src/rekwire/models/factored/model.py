@@ -109,7 +109,7 @@ class Factored(Refitted):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self.numbering.require_inside(self._experience.states.array)
+        self.task.observations.require_inside(self._experience.states.array)
 
 
 def _listed(name: str, value: Any) -> list[Any]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.certificate import Certificate
-from rekwire.core.saveable import Saveable, State, saved_array
+from rekwire.core.saveable import FINITE, Saveable, State, saved_array
 from rekwire.core.transition import Transition
 from rekwire.planning.finite.certifier import TRIALS, Certifier
 from rekwire.planning.finite.confidence import mean_floor
@@ -181,11 +182,16 @@ class Witness(Saveable):
     def restore(self, state: State) -> None:
         super().restore(state)
         self._known = saved_array("known", state["known"], bool, (None,))
+        self._optimistic = self._restored_policy("optimistic", state["optimistic"])
+        self._frozen = self._restored_policy("frozen", state["frozen"])
+        checks.whole("spells", self._spells, int(self._frozen.size > 0))
+        saved_array("trials", self._trials[::2], float, (2,), (0, FINITE[1]))
+        saved_array("trial", np.append(self._trial, self._trials), float, (5,), FINITE)
+        checks.whole("the steps of a trial", int(self._trial[0]), 0)
+
+    def _restored_policy(self, name: str, saved: Any) -> Ints:
+        nodes = checks.whole(f"the width of {name}", saved.shape[1], 0, len(self.tally))
         rows = self.objective.horizon if self.tally.staged else 1
         actions = 0, self.tally.task.actions.count - 1
-        self._optimistic, self._frozen = (
-            saved_array(
-                name, state[name], np.int16, (rows if state[name].size else None, None), actions
-            ).astype(np.int64)
-            for name in ("optimistic", "frozen")
-        )
+        shape = rows if nodes else None, nodes
+        return saved_array(name, saved, np.int16, shape, actions).astype(np.int64)
