@@ -1,0 +1,53 @@
+"""Load changed copies of the saved fixtures, and use whatever opens.
+
+Every kernel is compiled with bounds checks here, into a cache of its own, so that a stray index
+shows as an error even where it would have gone unnoticed. Linux only.
+"""
+
+import os
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import harness
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+from fixtures.kinds import KINDS
+from fuzzing import HARMLESS, fuzz
+
+SLOW_KINDS = ("dynamics-network",)  # each use trains networks
+
+
+def main() -> None:
+    arguments = harness.arguments(__doc__, list(KINDS))
+    cases, seed = 30 if arguments.quick else 300, int(os.environ.get("SEED", "0"))
+    results = []
+    with tempfile.TemporaryDirectory() as cache:
+        checked = {
+            "NUMBA_BOUNDSCHECK": "1",
+            "NUMBA_CACHE_DIR": os.environ.get("CHECKED_CACHE", cache),
+        }
+        for slow in False, True:
+            if kinds := [kind for kind in arguments.parts if (kind in SLOW_KINDS) == slow]:
+                for result in fuzz(seed, cases // 5 if slow else cases, kinds, **checked):
+                    results.append(result)
+                    if result["outcome"] not in HARMLESS:
+                        print("{kind} | {change} | {outcome}".format(**result), flush=True)
+
+    def outcome(result: dict) -> str:
+        return result["outcome"] if result["outcome"] in HARMLESS else "fault"
+
+    counts = Counter(map(outcome, results))
+    slowest = {
+        name: max((r["seconds"] for r in results if outcome(r) == name), default=0.0)
+        for name in (*HARMLESS, "fault")
+    }
+    rows = [(name, counts[name], seconds) for name, seconds in slowest.items()]
+    harness.table(f"{len(results):,} changed files", ["outcome", "files", "slowest load, s"], rows)
+    sys.exit(counts["fault"] > 0)
+
+
+if __name__ == "__main__":
+    main()
