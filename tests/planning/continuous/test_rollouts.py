@@ -66,7 +66,7 @@ def test_a_damaged_state_is_refused(monkeypatch):
     monkeypatch.setattr(network, "ROUNDS", 1)
     state = trained(drifting(), 2).state()
     short, beyond = copy.deepcopy(state), copy.deepcopy(state)
-    short["planner"]["networks"][0][1]["weights"] = np.zeros(3, np.float32)
+    short["planner"]["trained"]["search"]["network"]["weights"] = np.zeros(3, np.float32)
     beyond["model"]["fitted"] = 10**6
     for damaged in (short, beyond):
         with pytest.raises(rekwire.RekwireError):

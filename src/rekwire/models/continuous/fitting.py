@@ -7,7 +7,7 @@ import numpy as np
 from rekwire.core.arrays import Floats, Ints
 from rekwire.models.continuous.functions import Function, monomials
 from rekwire.models.continuous.gaussian_process import fit_process
-from rekwire.models.continuous.tree import fit_tree, leaf
+from rekwire.models.continuous.tree import VALUE, fit_tree, leaf
 
 SMOOTH_ROWS = 3000
 MAX_TERMS = 20
@@ -45,7 +45,11 @@ def fit_steps(x: Floats, y: Floats) -> Function:
 
 def fit_noise(x: Floats, misses: Floats) -> Function:
     """Fit the deviation of noise, which may differ by region, from a fit's errors."""
-    return Function(tree=fit_tree(x, 1.25 * np.abs(misses), 1.5 * misses.std(), smallest_leaf=20))
+    # Square roots keep a few collisions from passing for constant turbulence.
+    roots = np.sqrt(np.abs(misses))
+    tree = fit_tree(x, roots, roots.std(), smallest_leaf=15)
+    tree[:, VALUE] = np.square(tree[:, VALUE] / 0.822)  # the mean root of a standard normal's size
+    return Function(tree=tree)
 
 
 def _smooth_with_jumps(x: Floats, y: Floats, rng: np.random.Generator) -> Function:

@@ -102,7 +102,7 @@ class _LinearWorld(World):
         return plain_chart(np.vstack([data.before, data.after]))
 
     def _fit_move(
-        self, i: int, x: Floats, move: Floats, rng: np.random.Generator
+        self, i: int, x: Floats, move: Floats, arrival: Floats, rng: np.random.Generator
     ) -> tuple[Function, Function, bool]:
         design = np.column_stack([x[:, : self._causes], np.ones(len(x))])
         weights = np.linalg.lstsq(design, move)[0]

@@ -37,18 +37,6 @@ class Net:
             self.perceptron.descend(activity, slope(activity[-1], rows).astype(np.float32), rate)
 
 
-def fit_corrections(x: Floats, misses: Floats, rng: np.random.Generator) -> Net:
-    """Fit each column of `misses`. The loss is nearly absolute, so calm regions stay exact."""
-    scales = np.maximum(misses.std(axis=0), 1e-300)
-    net = Net(x, scales * (misses.std(axis=0) > 0), rng)
-    targets = (misses / scales).astype(np.float32)
-    # Rows with large errors are few, and hold all there is to learn.
-    odds = 1 + np.minimum(np.abs(targets).max(axis=1), 3, dtype=float)
-    batches = rng.choice(len(x), (STEPS, BATCH), p=odds / odds.sum())
-    net.train(x, batches, lambda out, rows: np.clip(4 * (out - targets[rows]), -1, 1))
-    return net
-
-
 def fit_odds(x: Floats, happened: Bools, rng: np.random.Generator) -> Net:
     """Fit the log odds of a rare event, drawing it more often and correcting for that."""
     net = Net(x, np.ones(1), rng)
@@ -85,4 +73,6 @@ def fit_potential(
 
     rows = rng.integers(count, size=(STEPS, BATCH))
     net.train(np.vstack([before, after]), np.hstack([rows, rows + count]), slope)
+    # Differences leave the level free. Pin it, so that one fit resembles the next.
+    net.perceptron.layers[-1][1][:] -= net.perceptron(net.inputs(before[:1]))[0]
     return net

@@ -28,7 +28,7 @@ class Outcomes:
         self, x: Floats, imagined: Floats, width: int, data: Experience, rng: np.random.Generator
     ) -> None:
         self._width = width
-        self._potential: Net | None = None
+        self.potential: Net | None = None
         self._odds: Net | None = None
         ended = data.terminated
         # A crash leaves marks on the next state that the model's mean move would not show.
@@ -39,8 +39,8 @@ class Outcomes:
     def __call__(self, x: Floats) -> tuple[Floats, Floats]:
         """Each row's mean reward and chance of ending."""
         running, final, endings = outcomes(self._bank, x)
-        if self._potential:
-            running += self._progress(self._potential, x)
+        if self.potential:
+            running += self._progress(self.potential, x)
         if self._odds:
             endings = expit(self._odds(x[:, : -self._width])[:, 0])
         return running + endings * (final - running), endings
@@ -64,7 +64,7 @@ class Outcomes:
         shaped = replace(line, tree=fit_tree(x, rest - line(x), 2 * typical))
         if _size(rest - shaped(x)) >= error:
             return direct
-        self._potential = potential
+        self.potential = potential
         return shaped
 
     def _fit_ending(
@@ -96,7 +96,7 @@ def _fit_reward(x: Floats, rewards: Floats, rng: np.random.Generator, trust: flo
 def _hints_at_potential(
     before: Floats, actions: Floats, after: Floats, rewards: Floats, rng: np.random.Generator
 ) -> bool:
-    """A quick test: does the change in a coarse function of the state explain most of the reward?"""
+    """A quick test: does the change in a coarse function of the state explain the reward?"""
     rows = rng.permutation(len(rewards))[:1500]
     centres = before[rows[: min(60, len(rows) // 6)]]
     sharpness = 0.4 / np.sqrt(before.shape[1]) / np.maximum(before.std(axis=0), 0.02)

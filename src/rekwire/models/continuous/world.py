@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rekwire.core.arrays import Floats, Ints
+from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.spaces import Actions
 from rekwire.core.task import Task
 from rekwire.models.continuous import stepping
@@ -18,6 +18,7 @@ from rekwire.models.continuous.outcomes import Outcomes
 LANDMARKS = 256
 FINEST_REACH = 0.12  # of a landmark, where the data spans 2
 MAX_CATEGORIES = 32
+MIN_REGIME_ROWS = 40
 
 
 class World:
@@ -37,7 +38,7 @@ class World:
             np.where(chart.angular, 1.0, chart.radius[:, 0]),
         )
         self.n_actions = task.actions.count
-        self._actions = action_features(task.actions, task.actions.vectors)
+        self.action_features = action_features(task.actions, task.actions.vectors)
         states, self.visited = locate(chart, data.before), locate(chart, data.after)
         self.starts = states[data.first] if data.first.any() else states
         applied = action_features(task.actions, data.actions)
@@ -48,13 +49,10 @@ class World:
         moves[:, chart.angular] = (moves[:, chart.angular] + math.pi) % TURN - math.pi
         self.pace = np.quantile(np.abs(moves), 0.7, axis=0)
         embed(chart.angular, np.where(chart.spacing > 0, states, self.visited), x, self._causes)
-        fits = [self._fit_move(i, x, move, rng) for i, move in enumerate(moves.T)]
-        means, noises, noisy = zip(*fits, strict=True)
-        self.noisy = any(noisy)
+        self.noisy = False
+        self._fit_motion(x, moves, states, data.terminated, rng)
         embed(chart.angular, self.visited, x, self._causes)
-        self._bank = pack([*means, *noises])
-        rows = np.arange(len(states))
-        imagined = stepping.move(chart, self._bank, applied, states, rows, 0 * states)[1]
+        imagined = self._move(applied, states, np.arange(len(states)), 0 * states)[1]
         self._outcomes = Outcomes(x, imagined, embedded, data, rng)
         self._weigh_rewards(data)
         self._place_landmarks(np.vstack([x[:, self._causes :], x[:, :embedded]]))
@@ -67,8 +65,15 @@ class World:
         return locate(self.chart, row[None])
 
     def step(self, states: Floats, actions: Ints, shocks: Floats) -> tuple[Floats, Floats, Floats]:
-        following, x = stepping.move(self.chart, self._bank, self._actions, states, actions, shocks)
+        following, x = self._move(self.action_features, states, actions, shocks)
         return following, *self._outcomes(x)
+
+    def potential(self, states: Floats) -> Floats | float:
+        if self._outcomes.potential is None:
+            return 0.0
+        x = np.empty((len(states), len(self._landmarks)))
+        embed(self.angular, states, x, 0)
+        return self._outcomes.potential(x)[:, 0]
 
     def novelty(self, states: Floats) -> Floats:
         return stepping.novelty(self.angular, self._landmarks, self._reach, states)
@@ -87,8 +92,44 @@ class World:
         low, high, discrete = (np.append(known, of_stage) for known, of_stage in pairs)
         return find_chart(data.before, data.after, low, high, discrete)
 
+    def _move(
+        self, features: Floats, states: Floats, actions: Ints, shocks: Floats
+    ) -> tuple[Floats, Floats]:
+        following, x = stepping.move(self.chart, self._banks[0], features, states, actions, shocks)
+        if len(self._banks) > 1 and (rows := self._unusual(states)).any():
+            arguments = features, states[rows], actions[rows], shocks[rows]
+            following[rows], x[rows] = stepping.move(self.chart, self._banks[1], *arguments)
+        return following, x
+
+    def _unusual(self, states: Floats) -> Bools:
+        """Whether some discrete coordinate is off its middle level, which is 0."""
+        unusual: Bools = np.abs(states) @ self.spacing > 1e-9
+        return unusual
+
+    def _fit_motion(
+        self, x: Floats, moves: Floats, states: Floats, ended: Bools, rng: np.random.Generator
+    ) -> None:
+        """A switch such as a contact may change the laws, so each side of it gets its own fit."""
+        usable = np.ones(len(x), bool)
+        if len(self.angular) > 4 and np.count_nonzero(~ended) >= 500:
+            usable = ~ended  # nothing follows a crash, so its violence need not be modelled
+        unusual = self._unusual(states)
+        regimes = [usable & ~unusual, usable & unusual]
+        if min(rows.sum() for rows in regimes) < MIN_REGIME_ROWS or len(self.angular) <= 4:
+            regimes = [usable]
+        self._banks = []
+        for rows in regimes:
+            arrivals = self.visited[rows]
+            fits = [
+                self._fit_move(i, x[rows], move, arrivals[:, i], rng)
+                for i, move in enumerate(moves[rows].T)
+            ]
+            means, noises, noisy = zip(*fits, strict=True)
+            self.noisy |= any(noisy)
+            self._banks.append(pack([*means, *noises]))
+
     def _fit_move(
-        self, i: int, x: Floats, move: Floats, rng: np.random.Generator
+        self, i: int, x: Floats, move: Floats, arrival: Floats, rng: np.random.Generator
     ) -> tuple[Function, Function, bool]:
         """Coordinate `i`'s mean move, its deviation, and whether that is large enough to matter."""
         chart = self.chart
@@ -96,7 +137,7 @@ class World:
             mean = fit_steps(x, move)
             return mean, Function(), bool(np.abs(mean(x) - move).max() > 0.2 * chart.spacing[i])
         # A move that ends at a wall was cut short, so it says little about the free motion.
-        free = (self.visited[:, i] > chart.low[i]) & (self.visited[:, i] < chart.high[i])
+        free = (arrival > chart.low[i]) & (arrival < chart.high[i])
         free |= free.sum() < 5
         x, move = x[free, : self._causes], move[free]
         rounding = 2e-7 * (1 + abs(chart.centre[i, 0] / chart.radius[i, 0]))
@@ -106,8 +147,11 @@ class World:
         return mean, fit_noise(x, misses), bool(noisy)
 
     def _weigh_rewards(self, data: Experience) -> None:
-        self.informed = bool(data.terminated.any() or np.ptp(data.rewards) > 0)
         running = data.rewards[~data.terminated | data.terminated.all()]
+        finals, usual = data.rewards[data.terminated], running[0]
+        # While steps cost alike and endings only cost more, waiting out the clock teaches nothing.
+        idle = (finals < 2 * usual).all() if usual < 0 else (finals == 0).all() and usual == 0
+        self.informed = bool(np.ptp(running) > 0 or (len(finals) and not idle))
         ranges = (np.ptp(running), abs(running[0]), np.abs(data.rewards).max() / 100, 1.0)
         self.reward_range = float(next(size for size in ranges if size > 0))
         # A few runaway steps must not drown what the usual ones pay.
@@ -115,7 +159,7 @@ class World:
         self.reward_spread = float(min(running.std(), usual or np.inf))
         if not np.ptp(running):
             self.reward_spread = self.reward_range
-        self.best_reward = float(running.max())
+        self.usual_reward = float(np.median(running))
 
     def _place_landmarks(self, seen: Floats) -> None:
         picks, uncovered = spread_out(seen, LANDMARKS)

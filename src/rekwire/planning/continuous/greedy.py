@@ -1,9 +1,14 @@
 """Many simulated runs at once, each taking the action whose arrival is worth the most."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from rekwire.core.arrays import Floats, Ints
 from rekwire.planning.continuous.simulator import Problem, Values
+
+Policy = Callable[[Floats, int], Ints]  # of states and the steps left
 
 MAX_CHOICES = 32  # of more actions, each step compares a random sample
 MAX_STEPS = 500
@@ -22,20 +27,28 @@ def compare_actions(
     return offered, (rewards + going * values(following, steps_left - 1)).reshape(offered.shape)
 
 
-def running_returns(
-    problem: Problem, values: Values, states: Floats, discount: float, steps: int, seed: int
-) -> Floats:
-    """Each run's return (columns) after 0, 1, ... `steps` steps (rows), with no bonus."""
-    world, rng = problem.world, np.random.default_rng(seed)
+def greedy(problem: Problem, values: Values) -> Policy:
+    """The policy that takes the action whose arrival is worth the most."""
+    rng = np.random.default_rng(0)
+
+    def choose(states: Floats, steps_left: int) -> Ints:
+        offered, worth = compare_actions(problem, values, states, steps_left, rng)
+        actions: Ints = offered[np.arange(len(states)), worth.argmax(axis=1)]
+        return actions
+
+    return choose
+
+
+def running_returns(problem: Problem, policy: Policy, states: Floats, steps: int) -> Floats:
+    """Each run's return (columns) after 0, 1, ... `steps` steps (rows), with the same luck."""
+    world, rng = problem.world, np.random.default_rng(0)
     totals, alive = np.zeros((steps + 1, len(states))), np.ones(len(states))
     for t in range(steps):
-        offered, worth = compare_actions(problem, values, states, problem.horizon - t, rng)
-        actions = offered[np.arange(len(states)), worth.argmax(axis=1)]
         shocks = rng.normal(size=states.shape) * world.noisy
-        states, rewards, endings = world.step(states, actions, shocks)
+        states, rewards, going = problem.step(states, policy(states, problem.horizon - t), shocks)
         states = problem.confined(states)
-        totals[t + 1] = totals[t] + alive * rewards
-        alive *= discount * (1 - endings)
+        totals[t + 1] = totals[t] + alive * (rewards + problem.bonus * world.novelty(states))
+        alive *= going
         if alive.max() < 1e-3:
             totals[t + 2 :] = totals[t + 1]
             break
@@ -48,14 +61,15 @@ class Estimates:
     It adds what simulated runs from states of like value earned beyond their values.
     """
 
-    def __init__(self, problem: Problem, values: Values, discount: float) -> None:
+    def __init__(self, problem: Problem, values: Values, policy: Policy, discount: float) -> None:
         self._values, self._horizon, self._discount = values, problem.horizon, discount
         world, rng = problem.world, np.random.default_rng(0)
         pools = (world.visited, world.starts, world.visited)
         states = np.vstack([rng.choice(pool, GROUPS * GROUP // 3) for pool in pools])
         self._states = states[np.argsort(values(states, problem.horizon), kind="stable")]
         steps = min(problem.horizon, MAX_STEPS)
-        self._totals = _grouped(running_returns(problem, values, self._states, discount, steps, 0))
+        plain = replace(problem, discount=discount, bonus=0.0)
+        self._totals = _grouped(running_returns(plain, policy, self._states, steps))
         self._keys = _grouped(values(self._states, problem.horizon))
         self._excess: dict[int, Floats] = {}
 

@@ -9,7 +9,7 @@ import numpy as np
 from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.saveable import State, saved_array
-from rekwire.planning.continuous.greedy import compare_actions, running_returns
+from rekwire.planning.continuous.greedy import compare_actions
 from rekwire.planning.continuous.numerics import Singles
 from rekwire.planning.continuous.perceptron import Perceptron
 from rekwire.planning.continuous.simulator import Problem, Simulator
@@ -19,6 +19,9 @@ FORESIGHT = 100  # steps at least, and a quarter of the horizon, but not past MA
 MAX_FORESIGHT = 250  # a network's errors pile up over more
 ROUNDS = 60  # of one full plan
 LANES, SPAN = 128, 16  # rollouts in a round, and their steps
+JITTER = 0.2  # of a rollout's first state, in deviations of those visited
+RESTART = 0.02  # the chance that a rollout is cut at each step
+HUBER = 1.0  # errors past this many units of output pull no harder
 WANDER = 0.05  # the chance of a random action there
 TRACE = 0.85
 BATCHES, BATCH, RATE = 24, 128, 3e-3
@@ -76,14 +79,15 @@ class NetworkValues:
     """A network, read in one simulator's coordinates."""
 
     def __init__(self, network: Network, world: Simulator) -> None:
-        self.network = network
+        self.network, self._world = network, world
         _, origin, unit = world.frame
         self._centre, self.spread = (network.origin - origin) / unit, network.unit / unit
         self._angles = np.flatnonzero(world.angular)
 
     def __call__(self, states: Floats, steps_left: int = 0) -> Floats:
         outputs = self.network.perceptron(self.inputs(states))
-        return outputs[:, 0].astype(np.float64) * self.network.worth
+        # Progress already made cannot be earned again: the network need not learn that part.
+        return outputs[:, 0].astype(np.float64) * self.network.worth - self._world.potential(states)
 
     def inputs(self, states: Floats) -> Singles:
         x = ((states - self._centre) / self.spread).astype(np.float32)
@@ -95,7 +99,7 @@ class NetworkValues:
 
 
 def improve(problem: Problem, previous: Network | None, effort: float, seed: int) -> Network:
-    """A network for `problem`, trained on from `previous` and no worse than it in simulation."""
+    """A network for `problem`, trained on from `previous`, which must suit it."""
     world = problem.world
     columns, origin, unit = world.frame
     network = Network(
@@ -111,20 +115,12 @@ def improve(problem: Problem, previous: Network | None, effort: float, seed: int
     foresight = min(max(FORESIGHT, problem.horizon / 4), MAX_FORESIGHT, max(problem.horizon, 10))
     shortened = replace(problem, discount=min(problem.discount, 1 - 1 / foresight))
     rounds = effort * ROUNDS * min(1, (4 / min(world.n_actions, 32)) ** 0.5)
-    if previous is None or not previous.suits(world):
-        _train(shortened, values, math.ceil(2 * rounds), rng)
-        return network
-    network.inherit(previous)
+    if previous is None:
+        rounds *= 2
+    else:
+        network.inherit(previous)
     _train(shortened, values, math.ceil(rounds), rng)
-    if problem.bonus > 0:
-        return network
-    starts = _jittered(world, rng.choice(world.starts, 24), values.spread / 4, rng)
-    steps = min(problem.horizon, 3 * FORESIGHT)
-    new, old = (
-        running_returns(problem, each, starts, problem.discount, steps, seed)[-1]
-        for each in (values, NetworkValues(previous, world))
-    )
-    return previous if np.mean(old - new) > 2 * np.std(old - new) / len(old) ** 0.5 else network
+    return network
 
 
 def _train(problem: Problem, values: NetworkValues, rounds: int, rng: np.random.Generator) -> None:
@@ -134,13 +130,14 @@ def _train(problem: Problem, values: NetworkValues, rounds: int, rng: np.random.
     recent: list[tuple[Singles, Singles]] = []
     for done in range(rounds):
         path, targets, states = _roll_out(problem, values, states, rng)
+        targets += problem.world.potential(path)
         scaled = (targets[:, None] / values.network.worth).astype(np.float32)
         recent = [(values.inputs(path), scaled), *recent[:2]]
         x, y = (np.concatenate(part) for part in zip(*recent, strict=True))
         rate = RATE * min(1, (done + 1) / 3, 2.05 - 2 * done / rounds)
         for rows in rng.integers(len(x), size=(BATCHES, BATCH)):
             activity = perceptron.forward(x[rows])
-            perceptron.descend(activity, np.clip(activity[-1] - y[rows], -1, 1), rate)
+            perceptron.descend(activity, np.clip(activity[-1] - y[rows], -HUBER, HUBER), rate)
 
 
 def _roll_out(
@@ -162,7 +159,7 @@ def _roll_out(
         onward[t] = values(states)
         # Adding what a random action gave up keeps these the greedy policy's returns.
         targets[t] = rewards + going * onward[t] + worth.max(axis=1) - worth[lanes, picks]
-        over = rng.random(LANES) > going / problem.discount - 0.02
+        over = rng.random(LANES) > going / problem.discount - RESTART
         traces[t] = np.where(over, 0, problem.discount * TRACE)
         states[over] = restarts[rng.integers(len(restarts), size=over.sum())]
     visits = path.reshape(SPAN * LANES, -1)
@@ -182,6 +179,6 @@ def _departures(world: Simulator, count: int, spread: Floats, rng: np.random.Gen
 
 
 def _jittered(world: Simulator, states: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
-    sizes = 0.2 * spread * (world.spacing == 0) * rng.random((len(states), 1))
+    sizes = JITTER * spread * (world.spacing == 0) * rng.random((len(states), 1))
     moved: Floats = np.clip(states + sizes * rng.normal(size=states.shape), world.low, world.high)
     return moved

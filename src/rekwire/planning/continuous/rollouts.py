@@ -1,51 +1,66 @@
 """The planners that `KwikRmax` pairs with a model of a continuous system."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import BadValueError
 from rekwire.core.jit import bind
 from rekwire.core.objective import Objective
-from rekwire.core.random import Random
+from rekwire.core.random import Random, first_argmax
 from rekwire.core.saveable import State
 from rekwire.core.threads import one_thread
 from rekwire.planning.base import Planner
-from rekwire.planning.continuous.greedy import Estimates
+from rekwire.planning.continuous.greedy import Estimates, greedy
 from rekwire.planning.continuous.lookahead import Lookahead
-from rekwire.planning.continuous.network import Network, NetworkValues, improve
-from rekwire.planning.continuous.simulator import Problem, Simulator, Values
+from rekwire.planning.continuous.network import NetworkValues
+from rekwire.planning.continuous.portfolio import Portfolio, advance
+from rekwire.planning.continuous.simulator import Problem, Simulator
 from rekwire.planning.continuous.table import Table, ticks_per_axis
 
-OPTIMISM = 4.0  # an unknown state's bonus while exploring, in ranges of the reward
-CAUTION = 0.3  # its penalty otherwise, in deviations of the reward
+OPTIMISM = 4.0  # an unknown state's bonus in a search, in ranges of the reward
+CAUTION = 0.3  # its charge in the recommended policy, in deviations of the reward
 DITHER = 0.02  # random actions keep a policy's effects apart from its states'
-WIDE_SEARCHES = 3
 FULL_EFFORT_ROWS = 400
 MIN_TICKS = 24
 MAX_GRID_COLUMNS = 6
+
+# What a plan is for: reaching unknown states, trying for the best return, or being recommended.
+SEARCH, TRIAL, ADVICE = "search", "trial", "advice"
+
+
+class _Plan(NamedTuple):
+    lookahead: Lookahead
+    portfolio: Portfolio | None  # None for a table
+
+    def scores(self, state: Floats, steps_left: int, mask: Bools) -> Floats:
+        if self.portfolio and self.portfolio.rule and self.portfolio.rule_leads:
+            return np.array(self.portfolio.rule.scores(self.lookahead.problem.world, state)[0])
+        return self.lookahead.scores(state, steps_left, mask)
 
 
 class Rollouts(Planner):
     """Simulates each action a few steps ahead, and scores the arrival by a value function.
 
     That function is a table where few coordinates allow a fine one, and else a small network.
-    Exploring episodes are paid for reaching states that the model does not know; the others,
-    and the recommended policy, are charged a little for it. It promises nothing.
+    From five coordinates on, a linear policy acts in its place while that simulates better.
+    A shrinking share of episodes search for states that the model does not know. The recommended
+    policy is charged a little for entering them. It promises nothing.
     """
 
-    _state = ("_episodes", "_explored", "_searches", "_exploring")
+    _state = ("_episodes", "_searches", "_searching")
 
     def __init__(self) -> None:
-        self._episodes = self._explored = 0
-        self._searches = 0  # exploring episodes that had something better to do
-        self._exploring = True
-        # By whether they explore: the network last acted on, and the fit that it was trained for.
-        self._networks: dict[bool, tuple[Network, int]] = {}
-        self._plans: dict[bool, Lookahead] = {}
-        self._estimates: tuple[Lookahead, Estimates] | None = None
+        self._episodes = self._searches = 0
+        self._searching = True
+        self._trained: dict[str, Portfolio] = {}  # for each aim, the last one acted on
+        self._world: Simulator | None = None
+        self._plans: dict[str, _Plan] = {}
+        self._estimates: Estimates | None = None
+        self._tabular = False
 
     def attach(self, model: Any, objective: Objective, random: Random) -> None:
         if not hasattr(model, "simulator"):
@@ -57,85 +72,88 @@ class Rollouts(Planner):
         self._draw = bind(random)
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
-        world = self.model.simulator()
-        self._plans.pop(True, None)  # its bonus may be about to change
+        world = self._current()
         self._episodes += 1
-        if world is None:
-            self._exploring = True
-        else:
-            # A table can search its whole space; past a few coordinates no search ever ends.
-            rate = 2.5 if self._tabulates(self._problem(world, False)) else 1.1
-            due = min((self._episodes + 1) / 2, rate * math.sqrt(self._episodes))
-            self._exploring = not world.informed or self._explored + 1 <= due
-            self._searches += self._exploring and world.informed
-        self._explored += self._exploring
+        self._searching = world is None or not world.informed
+        if world is not None and world.informed:
+            # A table can cover its whole space. The more coordinates, the less a search finds.
+            rate = 2.5 if self._tabular else 5 / max(len(world.angular), 4)
+            due = min((self._episodes + 1) / 2, max(2, rate * math.sqrt(self._episodes)))
+            self._searching = self._searches + 1 <= due
+        self._searches += self._searching
 
     def explore(self, state: Floats, stage: int, mask: Bools) -> int:
-        world = self.model.simulator()
+        world = self._current()
         untried = mask & self.model.untried()
         if world is None or untried.any() or self._draw.uniform() < DITHER:
             return self._draw.argmax(untried.astype(float), mask)
-        exploring = self._exploring or not world.informed
-        plan = self._plan(world, exploring)
-        if isinstance(plan.values, NetworkValues):
-            self._networks[exploring] = plan.values.network, self.model.fits
+        # Networks search seldom, so their other episodes must not shy from the unknown.
+        aim = SEARCH if self._searching else ADVICE if self._tabular else TRIAL
+        plan = self._plan(world, aim)
+        if plan.portfolio and plan.portfolio is not self._trained.get(aim):
+            self._trained[aim] = plan.portfolio
+            self._plans.pop(ADVICE, None)  # which is trained on from what was acted on
+            self._estimates = None
         scores = plan.scores(world.locate(state, stage), self._steps_left(stage), mask)
         return self._draw.argmax(scores, mask)
 
     def recommend(self, state: Floats, stage: int, mask: Bools) -> int:
-        if (world := self.model.simulator()) is None:
+        if (world := self._current()) is None:
             return int(mask.argmax())
-        plan = self._plan(world, False)
-        return int(plan.scores(world.locate(state, stage), self._steps_left(stage), mask).argmax())
+        plan = self._plan(world, ADVICE)
+        scores = plan.scores(world.locate(state, stage), self._steps_left(stage), mask)
+        return int(first_argmax(scores, mask))
 
     def estimate(self, state: Floats, stage: int, mask: Bools) -> float:
-        if (world := self.model.simulator()) is None:
+        if (world := self._current()) is None:
             return 0.0
-        plan = self._plan(world, False)
-        if self._estimates is None or self._estimates[0] is not plan:
+        if self._estimates is None:
+            lookahead, portfolio = self._plan(world, ADVICE)
+            problem, values = lookahead.problem, lookahead.values
+            policy = portfolio.policy(problem) if portfolio else greedy(problem, values)
             with one_thread():
-                self._estimates = (
-                    plan,
-                    Estimates(plan.problem, plan.values, self.objective.discount),
-                )
-        return self._estimates[1](world.locate(state, stage), self._steps_left(stage))
+                self._estimates = Estimates(problem, values, policy, self.objective.discount)
+        return self._estimates(world.locate(state, stage), self._steps_left(stage))
 
-    def _plan(self, world: Simulator, exploring: bool) -> Lookahead:
-        """A function of the simulator and the networks acted on, whenever it is first asked for."""
-        plan = self._plans.get(exploring)
-        if plan is None or plan.problem.world is not world:
-            problem = self._problem(world, exploring)
+    def _current(self) -> Simulator | None:
+        """The model's simulator. Plans made for an earlier one are dropped."""
+        world: Simulator | None = self.model.simulator()
+        if world is not None and world is not self._world:
+            self._tabular = self._tabulates(self._problem(world, ADVICE))
+            self._world, self._plans, self._estimates = world, {}, None
+        return world
+
+    def _plan(self, world: Simulator, aim: str) -> _Plan:
+        if aim not in self._plans:
             with one_thread():
-                values = self._values(problem, exploring)
-            deep = not exploring and not (world.noisy and isinstance(values, Table))
-            plan = self._plans[exploring] = Lookahead(problem, values, deep)
-        return plan
+                self._plans[aim] = self._make_plan(self._problem(world, aim), aim)
+        return self._plans[aim]
 
-    def _values(self, problem: Problem, exploring: bool) -> Values:
+    def _make_plan(self, problem: Problem, aim: str) -> _Plan:
+        """A function of the simulator and of what was acted on, whenever it is asked for."""
+        world, fit = problem.world, self.model.fits
         # A model of a few rows is soon replaced, and deserves little planning.
-        effort = min(1.0, 0.1 + len(problem.world.visited) / FULL_EFFORT_ROWS)
-        if self._tabulates(problem):
-            return Table(problem, effort * (0.3 if exploring else 1.0))
-        network, fit = self._networks.get(exploring, (None, -1))
-        if network is None or fit != self.model.fits or not network.suits(problem.world):
-            network = improve(problem, network, effort * (0.5 if exploring else 1), self.model.fits)
-        return NetworkValues(network, problem.world)
+        effort = min(1.0, 0.1 + len(world.visited) / FULL_EFFORT_ROWS)
+        if self._tabular:
+            table = Table(problem, effort * (0.3 if aim == SEARCH else 1.0))
+            return _Plan(Lookahead(problem, table, deep=aim != SEARCH and not world.noisy), None)
+        portfolio = self._trained.get(TRIAL if aim == ADVICE else aim)
+        if aim == ADVICE or not (portfolio and portfolio.fit == fit and portfolio.suits(problem)):
+            effort = {SEARCH: effort / 2, TRIAL: effort, ADVICE: 1.5}[aim]
+            portfolio = advance(problem, portfolio, effort, fit)
+        assert portfolio is not None
+        values = NetworkValues(portfolio.network, world)
+        return _Plan(Lookahead(problem, values, deep=aim != SEARCH), portfolio)
 
     def _tabulates(self, problem: Problem) -> bool:
         return ticks_per_axis(problem) >= MIN_TICKS
 
-    def _problem(self, world: Simulator, exploring: bool) -> Problem:
+    def _problem(self, world: Simulator, aim: str) -> Problem:
         horizon = self._steps_left(0)
         # A slight discount keeps a plan from putting off a prize until the last step.
         discount = min(max(self.objective.discount, 1e-9), 1 - 0.25 / max(horizon, 25))
-        problem = Problem(world, horizon, discount, -CAUTION * world.reward_spread)
-        if not exploring:
-            return problem
-        # In many coordinates something is always unknown, and the far fringe is seldom worth it.
-        local = world.informed and self._searches > WIDE_SEARCHES and not self._tabulates(problem)
-        return replace(
-            problem, bonus=world.reward_spread if local else OPTIMISM * world.reward_range
-        )
+        bonuses = {SEARCH: OPTIMISM * world.reward_range, ADVICE: -CAUTION * world.reward_spread}
+        return Problem(world, horizon, discount, bonuses.get(aim, 0.0), bold=aim != ADVICE)
 
     def _steps_left(self, stage: int) -> int:
         if self.objective.horizon is None:
@@ -143,15 +161,15 @@ class Rollouts(Planner):
         return self.objective.horizon - stage
 
     def state(self) -> dict[str, Any]:
-        networks = [[key, net.state(), fit] for key, (net, fit) in sorted(self._networks.items())]
-        return super().state() | {"networks": networks}
+        trained = {aim: portfolio.state() for aim, portfolio in self._trained.items()}
+        return super().state() | {"trained": trained}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        checks.whole("explored", self._explored, 0, checks.whole("episodes", self._episodes, 0))
-        for exploring, network, fit in state["networks"]:
-            pair = Network.restored(network), checks.whole("fit", fit, 0)
-            self._networks[checks.flag("exploring", exploring)] = pair
+        checks.whole("searches", self._searches, 0, checks.whole("episodes", self._episodes, 0))
+        for aim in (SEARCH, TRIAL):
+            if aim in state["trained"]:
+                self._trained[aim] = Portfolio.restored(state["trained"][aim])
 
 
 class Grid(Rollouts):

@@ -17,6 +17,7 @@ class Simulator(Protocol):
     """
 
     n_actions: int
+    action_features: Floats  # a row for each action; like actions have like rows
     angular: Bools
     spacing: Floats  # between a discrete coordinate's levels; 0 for a continuous one
     low: Floats  # walls that no state passes
@@ -26,16 +27,19 @@ class Simulator(Protocol):
     visited: Floats
     starts: Floats
     noisy: bool
-    informed: bool  # whether anything seen so far makes one policy better than another
+    informed: bool  # whether anything seen so far is worth exploiting
     reward_range: float  # of steps that do not end the episode; positive even if they all pay alike
     reward_spread: float  # likewise, but of the usual ones
-    best_reward: float
+    usual_reward: float
 
     def locate(self, observation: Floats, stage: int) -> Floats:
         """The state of one observation, as a batch of one."""
 
     def step(self, states: Floats, actions: Ints, shocks: Floats) -> tuple[Floats, Floats, Floats]:
         """Next states, mean rewards and chances of ending, given standard normal `shocks`."""
+
+    def potential(self, states: Floats) -> Floats | float:
+        """Φ, if part of each reward is the step's gain in it; else 0."""
 
     def novelty(self, states: Floats) -> Floats:
         """0 where the data reaches, and rising toward 1 beyond."""
@@ -55,15 +59,16 @@ class Problem:
     horizon: int
     discount: float
     bonus: float
+    bold: bool  # whether to doubt the cost of an ending that the model only extrapolates
 
     def step(self, states: Floats, actions: Ints, shocks: Floats) -> tuple[Floats, Floats, Floats]:
         """Next states, rewards without the bonus, and the weights of what follows."""
         following, rewards, endings = self.world.step(states, actions, shocks)
-        if self.bonus > 0:
-            # Optimism: an ending that the model only extrapolates may not be there.
+        if self.bold:
             doubted = endings * np.minimum(4 * self.world.novelty(following), 1)
-            rewards += doubted * np.maximum(self.world.best_reward - rewards, 0)
-            endings -= doubted
+            rewards += doubted * np.maximum(self.world.usual_reward - rewards, 0)
+            if self.bonus > 0:  # a search may also hope to pass through
+                endings -= doubted
         return following, rewards, self.discount * (1 - endings)
 
     def confined(self, states: Floats) -> Floats:
