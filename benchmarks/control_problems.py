@@ -191,7 +191,7 @@ class Reacher(System):
 
 
 class Disguised(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Shuffled columns in odd units, with offsets, no bounds, a constant column and sensor noise."""
+    """Shuffled columns in odd units, with offsets, no bounds, a constant and sensor noise."""
 
     def __init__(self, name: str, noise: Any) -> None:
         super().__init__(gymnasium.make(name))

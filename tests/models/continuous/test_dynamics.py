@@ -33,7 +33,8 @@ def test_support_is_high_only_near_data_and_no_value_is_called_known():
     assert agent.support([2.0, 7]) < 0.01
     assert agent.support([0.5, 8]) == 0  # the constant column has never been anything else
     assert agent.value([0.5, 7]) is None
-    assert agent.best_action([1e30, 7]) in (0, 1)
+    assert agent.support([1e300, 7]) == 0
+    assert np.isfinite(agent.estimate([1e300, 7]))
 
 
 def test_a_shuffled_log_with_actions_off_the_grid_is_enough_to_act_on():

@@ -10,7 +10,7 @@ from systems import corridor, real, system, trained
 
 import rekwire
 from rekwire.planning import Grid, Rollouts
-from rekwire.planning.continuous import network, table
+from rekwire.planning.continuous import network, rule, table
 from rekwire.planning.continuous.perceptron import Perceptron
 
 
@@ -41,6 +41,7 @@ def test_cart_pole_is_balanced_in_five_episodes():
 @pytest.mark.parametrize("make", [corridor, drifting])
 def test_saving_and_looking_never_change_a_run(make, tmp_path, monkeypatch):
     monkeypatch.setattr(network, "ROUNDS", 4)
+    monkeypatch.setattr(rule, "STEPS", 20_000)
 
     def run(meddle):
         env, actions = make(), []
@@ -64,6 +65,7 @@ def test_saving_and_looking_never_change_a_run(make, tmp_path, monkeypatch):
 
 def test_a_damaged_state_is_refused(monkeypatch):
     monkeypatch.setattr(network, "ROUNDS", 1)
+    monkeypatch.setattr(rule, "STEPS", 1)
     state = trained(drifting(), 2).state()
     short, beyond = copy.deepcopy(state), copy.deepcopy(state)
     short["planner"]["trained"]["search"]["network"]["weights"] = np.zeros(3, np.float32)
@@ -71,6 +73,26 @@ def test_a_damaged_state_is_refused(monkeypatch):
     for damaged in (short, beyond):
         with pytest.raises(rekwire.RekwireError):
             rekwire.auto_agent(drifting()).restore(damaged)
+
+
+def test_a_linear_rule_takes_over_from_a_useless_network(monkeypatch):
+    monkeypatch.setattr(network, "ROUNDS", 0)
+    monkeypatch.setattr(rule, "STEPS", 100_000)
+
+    def advance(x, action, rng):
+        x = x + 0.2 * np.array([x[1], action - 1, *-x[2:]]) + rng.normal(0, 0.01, 5)
+        return x, -abs(x[0]), False
+
+    env = system(real(5), spaces.Discrete(3), lambda rng: rng.normal(0, 0.5, 5), advance, 40)
+
+    class Damper:
+        def best_action(self, x, stage, info):
+            return int(np.clip(round(1 - 5 * x[0] - 4 * x[1]), 0, 2))
+
+    policies = trained(env, 6), Damper(), rekwire.auto_agent(env)
+    ours, damper, untrained = (rekwire.evaluate(p, env, 20, seed=1).mean for p in policies)
+    assert untrained < -50
+    assert ours > 2.5 * damper
 
 
 def test_the_plan_knows_the_steps_left_and_the_discount():

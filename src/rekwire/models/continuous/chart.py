@@ -150,7 +150,7 @@ def locate(chart: Chart, observations: Floats) -> Floats:
                 x = math.atan2(
                     (observations[n, chart.partner[i]] - chart.centre[i, 1]) / chart.radius[i, 1], x
                 )
-            states[n, i] = wrap(x) if chart.angular[i] else x
+            states[n, i] = wrap(x) if chart.angular[i] else min(max(x, -FAR), FAR)
     return states
 
 

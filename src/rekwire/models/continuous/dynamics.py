@@ -1,6 +1,6 @@
 """The model that `auto_agent` learns when observations are real numbers."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,7 +35,14 @@ class Dynamics(Model):
     `support`, but is no guarantee, so an agent with this model calls no value known.
     """
 
-    _state = ("fits", "_rows", "_fitted", "_novel_steps", "_next_stage", "_tried")
+    _state: ClassVar[tuple[str, ...]] = (
+        "fits",
+        "_rows",
+        "_fitted",
+        "_novel_steps",
+        "_next_stage",
+        "_tried",
+    )
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -85,7 +92,8 @@ class Dynamics(Model):
             )
         self._rows.append(row)
         self._tried[step.action] = True
-        self._next_stage = step.stage + 1 if live and not step.last else -1
+        if live:
+            self._next_stage = -1 if step.last else step.stage + 1
         if not live:  # A logged row. Fits happen on demand, so a long log costs only one.
             self._refit_after(0)
         elif step.last:

@@ -95,7 +95,7 @@ def _exact_polynomial(x: Floats, y: Floats, tolerance: float) -> Function | None
         left -= direction * (direction @ left)
         design -= np.outer(direction, direction @ design)
     design = monomials(x, terms[chosen])
-    coefficients = np.linalg.lstsq(design, y)[0]
+    coefficients = np.linalg.lstsq(design, y)[0].astype(np.float64)
     return (
         Function(terms[chosen], coefficients)
         if chosen and np.std(design @ coefficients - y) <= 2 * tolerance

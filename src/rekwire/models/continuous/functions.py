@@ -86,7 +86,8 @@ def bumps(x: Floats, centres: Floats, sharpness: Floats) -> Floats:
     a, b = x * sharpness, centres * sharpness
     near: Floats = 1 / (1 + (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T)
     near *= near
-    return near * near
+    near *= near
+    return near
 
 
 def monomials(x: Floats, terms: Ints) -> Floats:

@@ -38,7 +38,7 @@ def fit_process(x: Floats, y: Floats, rng: np.random.Generator) -> Function:
         if len(rows) > TUNING_ROWS
         else rows
     )
-    tuned = minimize(
+    tuned = minimize(  # type: ignore[call-overload]
         _surprise,
         prior[:, 0],
         (x[rows], y[rows], prior),

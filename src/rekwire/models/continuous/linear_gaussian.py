@@ -48,19 +48,21 @@ class LinearGaussian(Dynamics):
         self.noise, self.norm = checks.positive("noise", noise), checks.positive("norm", norm)
         self.accuracy = checks.positive("accuracy", accuracy)
         self.input_norm = checks.positive("input_norm", input_norm)
+        self._ridges = self._new_ridges(Objective(horizon=1).delta)
 
     def attach(self, objective: Objective, random: Random) -> None:
         if not objective.stationary:
             raise BadValueError("LinearGaussian has one W for all stages: use stationary=True.")
         super().attach(objective, random)
+        self._ridges = self._new_ridges(objective.delta)
+
+    def _new_ridges(self, delta: float) -> list[Ridge]:
         size = self.task.observations.size
         width = len(self._features(np.zeros(size), self.task.actions.vectors[0]))
         # The L1 distance between two such Gaussians is at most ‖difference of means‖ / noise.
-        epsilon, delta = self.noise * self.accuracy / math.sqrt(size), objective.delta / size
-        self._ridges = [
-            Ridge(width, epsilon, delta, self.noise, self.norm, self.input_norm)
-            for _ in range(size)
-        ]
+        epsilon = self.noise * self.accuracy / math.sqrt(size)
+        settings = (width, epsilon, delta / size, self.noise, self.norm, self.input_norm)
+        return [Ridge(*settings) for _ in range(size)]
 
     @property
     def pass_bound(self) -> float:

@@ -21,7 +21,7 @@ class Net:
         self.perceptron = Perceptron([x.shape[1], WIDTH, WIDTH, len(scales)], rng)
 
     def __call__(self, x: Floats) -> Floats:
-        return self.perceptron(self.inputs(x)) * self._scales
+        return np.asarray(self.perceptron(self.inputs(x)) * self._scales, np.float64)
 
     def inputs(self, x: Floats) -> Singles:
         return ((x - self._centre) * self._gain).astype(np.float32)

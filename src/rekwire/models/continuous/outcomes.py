@@ -118,7 +118,7 @@ def _robust_fit(design: Floats, y: Floats) -> Floats:
     for _ in range(4):
         weighted = design.T * trust
         gram = weighted @ design
-        weights = np.linalg.solve(gram + np.diag(1e-7 * gram.diagonal() + 1e-12), weighted @ y)
+        weights[:] = np.linalg.solve(gram + np.diag(1e-7 * gram.diagonal() + 1e-12), weighted @ y)
         misses = np.abs(design @ weights - y)
         usual = np.median(misses) + 1e-300
         trust = usual / np.maximum(misses, usual)

@@ -17,7 +17,7 @@ def inputs(angular: Bools, states: Floats, action_features: Floats, actions: Int
     for flag in angular:
         embedded += flag
     x = np.zeros((len(states), 2 * embedded + action_features.shape[1]))
-    embed(angular, states, x, np.int64(0))
+    embed(angular, states, x, 0)
     for n in range(len(states)):
         for j in range(action_features.shape[1]):
             x[n, embedded + j] = action_features[actions[n], j]
@@ -63,16 +63,15 @@ def move(
 @fast
 def outcomes(bank: Bank, x: Floats) -> tuple[Floats, Floats, Floats]:
     """The three functions of a bank, in one call from Python."""
-    # Plain integers, since Numba would compile `evaluate` again for each literal.
-    zero = np.int64(0)
-    return evaluate(bank, zero, x), evaluate(bank, zero + 1, x), evaluate(bank, zero + 2, x)
+    fits = [evaluate(bank, k, x) for k in range(3)]  # a literal `k` would be compiled on its own
+    return fits[0], fits[1], fits[2]
 
 
 @fast
 def novelty(angular: Bools, landmarks: Singles, reach: float, states: Floats) -> Floats:
     """0 within `reach` of a landmark, rising toward 1 beyond it."""
     x = np.empty((len(states), len(landmarks)))
-    embed(angular, states, x, np.int64(0))
+    embed(angular, states, x, 0)
     out = np.empty(len(states))
     squares = np.zeros(landmarks.shape[1], np.float32)
     # Non-negative floats sort as their bits do, and a minimum of integers vectorises.

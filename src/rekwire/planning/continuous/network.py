@@ -19,7 +19,7 @@ FORESIGHT = 100  # steps at least, and a quarter of the horizon, but not past MA
 MAX_FORESIGHT = 250  # a network's errors pile up over more
 ROUNDS = 60  # of one full plan
 LANES, SPAN = 128, 16  # rollouts in a round, and their steps
-JITTER = 0.2  # of a rollout's first state, in deviations of those visited
+JITTER = 1.0  # at most, of a rollout's first state, in deviations of those visited
 RESTART = 0.02  # the chance that a rollout is cut at each step
 HUBER = 1.0  # errors past this many units of output pull no harder
 WANDER = 0.05  # the chance of a random action there
@@ -179,6 +179,7 @@ def _departures(world: Simulator, count: int, spread: Floats, rng: np.random.Gen
 
 
 def _jittered(world: Simulator, states: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
-    sizes = JITTER * spread * (world.spacing == 0) * rng.random((len(states), 1))
+    # Mostly a little. A few go far, or the network would be free to dream beyond the data.
+    sizes = JITTER * spread * (world.spacing == 0) * rng.random((len(states), 1)) ** 5
     moved: Floats = np.clip(states + sizes * rng.normal(size=states.shape), world.low, world.high)
     return moved

@@ -6,6 +6,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.planning.continuous.numerics import Singles, fast
 from rekwire.planning.continuous.simulator import Problem, Simulator, balanced_shocks
@@ -38,6 +39,8 @@ class Table:
     def __init__(self, problem: Problem, effort: float) -> None:
         world = problem.world
         axes = _axes(world, max(ticks_per_axis(problem, effort), 4))
+        edges_count = math.prod(map(len, axes)) * world.n_actions * _draws(world)
+        checks.fits_memory("The grid", 2 * edges_count * (len(axes) + 1), "Plan with Rollouts.")
         self._angular = world.angular
         self._sizes = np.array([len(axis) for axis in axes])
         self._ticks = np.full((len(axes), self._sizes.max() + 1), math.pi)  # where an angle wraps
