@@ -8,7 +8,9 @@ set -euo pipefail
 
 NEWEST_PYTHON=${NEWEST_PYTHON:-3.15}
 OLDEST_PYTHON=${OLDEST_PYTHON:-3.11}
-read -ra TESTS <<<"${TESTS:-tests/running/test_fixtures.py tests/cli/test_train.py tests/cli/test_regress.py tests/compat}"
+QUICK="tests/running/test_fixtures.py tests/test_limits.py tests/compat tests/cli/test_train.py"
+QUICK+=" tests/cli/test_regress.py tests/experiments/test_reporting.py"
+read -ra TESTS <<<"${TESTS:-$QUICK}"
 
 repository=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
 work=$(mktemp -d)
@@ -31,7 +33,7 @@ install() { # name, Python, then the arguments of `uv pip install`
 
 job() { "$@" train FrozenLake8x8-v1 --seed 0 --json; }
 
-tests() { (cd source && "../$1/bin/python" -m pytest -q --tb=short "${TESTS[@]}"); }
+tests() { (cd source && "../$1/bin/python" -m pytest -q --tb=line --disable-warnings "${TESTS[@]}"); }
 
 # File modes do not bind root until it gives up the capability to override them.
 without_writing() {
@@ -78,7 +80,8 @@ from_git() {
 oldest() {
     # Only what a project file or the command line names counts as direct.
     install oldest "$OLDEST_PYTHON" --resolution lowest-direct --only-binary :all: \
-        -r source/pyproject.toml --extra river --extra sklearn "pytest>=8" "hypothesis>=6.100"
+        -r source/pyproject.toml --extra dask --extra river --extra sklearn \
+        "pytest>=8" "hypothesis>=6.100"
     uv pip install -q --python oldest --no-deps "$wheel"
     time oldest/bin/rekwire train FrozenLake8x8-v1 --seed 0
     time tests oldest

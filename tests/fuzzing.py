@@ -168,6 +168,13 @@ def attempt(name, path):
     try:
         return use(name, thing), seconds
     except Exception as error:
+        if traceback.extract_tb(error.__traceback__)[-1].name == "pair":  # our own features
+            env, task = KINDS[name].env(), thing.task
+            if (env.observation_space, env.action_space) != (
+                task.observation_space,
+                task.action_space,
+            ):
+                return "refused in use", seconds  # they were written for other spaces
         return _described(error), seconds
 
 

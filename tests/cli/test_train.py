@@ -108,7 +108,7 @@ def test_a_certificate_is_not_shown_for_another_environment():
     before = contents(Path("lake"))
     assert result("evaluate lake --episodes 2")["certificate"]
     assert result("evaluate lake --episodes 2 --env-arg is_slippery=false")["certificate"] is None
-    assert "actions" in refusal("evaluate lake --env Taxi-v4")
+    assert "actions" in refusal("evaluate lake --env Blackjack-v1")
     assert contents(Path("lake")) == before
 
 
@@ -164,7 +164,7 @@ def test_a_mistake_is_named_and_nothing_is_written(line, words):
         (f"{LAKE} --out lake --resume --discount 0.5", "'discount'"),
         (f"{LAKE} --out lake --resume --env-arg is_slippery=false", "'is_slippery'"),
         (f"{LAKE} --out lake --resume --episodes 2", "already has 3 episodes"),
-        ("train Taxi-v4 --out lake --resume", "'env'"),
+        ("train Blackjack-v1 --out lake --resume", "'env'"),
         ("compare FrozenLake-v1 --out lake", "never overwritten"),
         (f"{LAKE} --out lake/history.csv", "is a file"),
         ("report lake --out lake/agent.rekwire", ".html"),
