@@ -226,3 +226,24 @@ def test_the_input_is_never_overwritten(option, name):
     with pytest.raises(RekwireError, match="overwrite the input"):
         command("data.csv", "--target", "y", option, name)
     assert Path("data.csv").read_text("utf-8").splitlines() == lines()
+
+
+def test_other_files_are_not_written_over_and_ignored_columns_stay_ignored():
+    for name in ("a.csv", "b.csv"):
+        Path(name).write_text("\n".join(lines()), "utf-8")
+
+    def run(*options):
+        arguments = ["a.csv", "--target", "y", "--json", *options]
+        return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+
+    run("--ignore", "load", "--save", "model", "--out", "p.csv")
+    before = Path("model").read_bytes(), Path("b.csv").read_bytes()
+    for options in (
+        ("--save", "model"),
+        ("--out", "b.csv"),
+        ("--save", "b.csv", "--load", "model"),
+    ):
+        with pytest.raises(RekwireError, match="would replace"):
+            run(*options)
+    assert (Path("model").read_bytes(), Path("b.csv").read_bytes()) == before
+    assert "load" not in run("--load", "model", "--save", "model", "--out", "p.csv")["inputs"]

@@ -193,3 +193,17 @@ def test_deterministic_says_nothing_about_the_start(seed):
     agent = auto_agent(env, seed=seed, reward_range=(-1, 1), deterministic=True)
     train(agent, env, until_gap=0.5)
     assert agent.certificate().lower <= 0.4 <= agent.certificate().upper
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_time_limit_flagged_as_terminated_is_no_ending(seed):
+    class Season(Cutting):
+        def step(self, action):
+            observation, reward, _, cut, info = super().step(action)
+            return observation, reward, cut, False, info
+
+    env = Season(table_env(random_table(seed, 4, 2, 2, ending=0), None), [5])
+    agent, exact = auto_agent(env, seed=0, horizon=5, reward_range=(0, 1)), Exact(env, 5)
+    train(agent, env, 3000)
+    assert agent.certificate().lower <= exact.optimum <= agent.certificate().upper
+    assert agent.estimate(0) == pytest.approx(exact.optimum, rel=0.03)

@@ -1,5 +1,6 @@
 """What all agents share: the public methods, and the checks in front of them."""
 
+import dataclasses
 import inspect
 import math
 import secrets
@@ -192,12 +193,17 @@ class Agent(Saveable, ABC):
         if self.refuted:
             raise RekwireError(f"No certificate is possible any more. {self.refuted}")
         if self.objective.reward_range is None:
-            raise RekwireError("A certificate needs reward_range, the bounds on a step's reward.")
+            also = (
+                "" if self.task.observations.countable else " It also needs integer observations."
+            )
+            raise RekwireError(
+                f"A certificate needs reward_range, the bounds on a step's reward.{also}"
+            )
         certificate = self._certificate()
         if self._limit.in_doubt:
             self._limit.require_hope()
-            return Certificate(*self.objective.value_bounds(0), certificate.delta)
-        return certificate
+            certificate = Certificate(*self.objective.value_bounds(0), certificate.delta)
+        return dataclasses.replace(certificate, discount=self.objective.discount)
 
     def seek_certificate(self, gap: float | None) -> None:
         """Explore so that the certificate narrows to `gap`; with None, as usual again."""
@@ -289,7 +295,12 @@ class Agent(Saveable, ABC):
         return self._masks.recall(state) if mask is self._masks.nothing else mask
 
     def _applied(self, action: Any) -> tuple[int, Floats]:
-        return self.task.actions.index(action), self.task.actions.columns.vector(action)
+        columns = self.task.actions.columns
+        vector = columns.vector(action)
+        slack = 0.1 * (columns.high - columns.low)  # an actuator may overshoot a little
+        if ((vector < columns.low - slack) | (vector > columns.high + slack)).any():
+            raise BadValueError(f"The action {action!r} is outside the space {columns.space}.")
+        return self.task.actions.index(action), vector
 
     def _logged(self, row: Any) -> Transition:
         if not isinstance(row, tuple | list) or len(row) != 5:

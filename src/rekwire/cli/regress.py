@@ -57,7 +57,8 @@ def regress(
 
     _require_apart("--out", out, {"the input file": file, "--save": save, "--load": load})
     _require_apart("--save", save, {"the input file": file})
-    model = _model(load, target.strip(), tolerance, confidence)
+    _require_replaceable(out, save, load)
+    model, ignored_before = _model(load, target.strip(), tolerance, confidence)
     # Semicolons are the habit of countries that write 1.234 for a thousand and more.
     doubt = delimiter == ";" and decimal is None and thousands is None
     notation = Notation(decimal or ".", thousands, date_format, tuple(missing or ()), doubt)
@@ -69,13 +70,14 @@ def regress(
         kinds=dict(model.inputs),
         categories=category or (),
         ignore=ignore or (),
+        ignore_if_present=ignored_before,
         skip_bad_rows=skip_bad_rows,
     )
     lacking = sorted({name for name, _ in model.inputs} - set(table.names))
     with nullcontext() if out is None else replacing(out) as predictions:
         result = regress_table(model, table, predictions)
         if save is not None:
-            write(model, save, {"target": table.target})
+            write(model, save, {"target": table.target, "ignore": sorted(table.ignored)})
     inputs = {name: table.kinds[name] for name in table.names if name in table.kinds}
     del inputs[table.target]
     result |= {
@@ -107,14 +109,35 @@ def _require_apart(option: str, written: Path | None, others: dict[str, Path | N
         raise BadValueError(f"Cannot use {error.filename}: {error.strerror}.") from None
 
 
+def _require_replaceable(out: Path | None, save: Path | None, load: Path | None) -> None:
+    """Only earlier predictions, and the model that is being continued, may be written over."""
+    from rekwire.regression.progressive import HEADER
+
+    try:
+        if save and save.exists() and save.stat().st_size and not (load and save.samefile(load)):
+            raise BadValueError(
+                f"--save would replace {save}. To continue that model add --load {save}; "
+                "otherwise choose another name, or delete it first."
+            )
+        if out and out.exists():
+            with out.open("rb") as file:
+                if out.stat().st_size and file.readline(200).strip() != ",".join(HEADER).encode():
+                    raise BadValueError(
+                        f"--out would replace {out}, which does not hold earlier predictions. "
+                        "Choose another name, or delete it first."
+                    )
+    except OSError as error:
+        raise BadValueError(f"Cannot use {error.filename}: {error.strerror}.") from None
+
+
 def _model(
     load: Path | None, target: str, tolerance: float | None, confidence: float | None
-) -> Any:
+) -> tuple[Any, list[str]]:
     from rekwire.regression import KwikRegressor
     from rekwire.running.saving import read
 
     if load is None:
-        return KwikRegressor(tolerance, 0.95 if confidence is None else confidence)
+        return KwikRegressor(tolerance, 0.95 if confidence is None else confidence), []
     model, attached = read(load, {})
     if not isinstance(model, KwikRegressor):
         raise BadValueError(f"{load} holds a {type(model).__name__}, not a regressor.")
@@ -128,7 +151,8 @@ def _model(
                 f"{option} is {given}, but {load} was made with {saved or 'none'}. "
                 "Keep to that, or start a new model without --load."
             )
-    return model
+    ignored = attached.get("ignore")
+    return model, [str(name) for name in ignored] if isinstance(ignored, list) else []
 
 
 def _describe(result: dict[str, Any], place: str, out: Path | None, save: Path | None) -> str:

@@ -17,6 +17,7 @@ class Certificate:
     delta: float
     # With deterministic=True, while all episodes have begun in one state: the bounds are for it.
     one_start: bool = False
+    discount: float = 1.0
 
     @property
     def gap(self) -> float:
@@ -25,8 +26,9 @@ class Certificate:
 
     def __str__(self) -> str:
         lower, upper = bounds_text(self.lower, self.upper)
+        discounted = f" (discounted by {self.discount:g})" if self.discount < 1 else ""
         subject = "From the one start seen, this" if self.one_start else "This"
         return (
             f"{subject} policy earns at least {lower}, and no policy earns more than "
-            f"{upper}, with {100 * (1 - self.delta):g}% confidence."
+            f"{upper}{discounted}, with {100 * (1 - self.delta):g}% confidence."
         )

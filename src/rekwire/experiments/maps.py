@@ -39,7 +39,9 @@ class Key:
         """The key that fits `found`."""
         actions = agent.task.actions
         if action_names is None:
-            action_names = [", ".join(f"{x:.3g}" for x in vector) for vector in actions.vectors]
+            action_names = [
+                ", ".join(f"{float(f'{x:.3g}'):g}" for x in vector) for vector in actions.vectors
+            ]
         if len(action_names) != actions.count:
             raise BadValueError(
                 f"There are {actions.count} actions, but {len(action_names)} names."

@@ -46,6 +46,7 @@ class Table:
         kinds: Mapping[str, Kind],
         categories: Sequence[str] = (),
         ignore: Sequence[str] = (),
+        ignore_if_present: Sequence[str] = (),
         skip_bad_rows: bool = False,
     ) -> None:
         self.path, self.target = path, target.strip()
@@ -56,10 +57,10 @@ class Table:
         self.names = [name.strip() or f"column {i}" for i, name in enumerate(self._source.names, 1)]
         for name in (self.target, *categories, *ignore):
             self._require_column(name.strip())
-        self._ignored = {name.strip() for name in ignore} - {self.target}
+        self.ignored = {name.strip() for name in (*ignore, *ignore_if_present)} - {self.target}
         # pandas stores a filtered frame's row labels under this name.
-        self._ignored.add("__index_level_0__")
-        used = [name for name in self.names if name not in self._ignored]
+        self.ignored.add("__index_level_0__")
+        used = [name for name in self.names if name not in self.ignored]
         checks.whole(f"The number of columns in {path}", len(used), 1, MAX_COLUMNS)
         if (commonest := Counter(used).most_common(1)[0])[1] > 1:
             raise BadValueError(
@@ -88,6 +89,8 @@ class Table:
             if len(self.names) == 1 and not hint:
                 hint = " If commas do not separate the columns, pass --delimiter."
             hint += " If the header is not the first line, pass --skip-lines."
+        if name == self.target:
+            hint += " To predict rows that have no target, add the column and leave it empty."
         raise BadValueError(f"{self.path} has no column {name!r}. Columns found: {found}.{hint}")
 
     def _chunk(self, batch: Batch) -> Chunk:
@@ -102,7 +105,7 @@ class Table:
         ]
         columns = []
         for name, cells in zip(self.names, batch.cells, strict=True):
-            if name in self._ignored:
+            if name in self.ignored:
                 continue
             kind = self.kinds.get(name) or guess_kind(name, cells, self._notation)
             if kind is None:

@@ -75,13 +75,18 @@ def make_env(name: Maker, arguments: dict[str, Any] | None = None) -> gymnasium.
     try:
         if isinstance(name, str):
             module, _, last = name.rpartition(":")
+            if module.endswith(".py"):
+                raise BadValueError(f"Name the module without .py: {module[:-3]}:{last}.")
             if module:
                 _allow_local_modules()
             if not (module and hasattr(pkgutil.resolve_name(f"{module}:"), last)):
                 return gymnasium.make(full_id(name), **(arguments or {}))
         factory = find_factory(name) if isinstance(name, str) else name
-        env: gymnasium.Env[Any, Any] = factory(**(arguments or {}))
-        return env
+        own = dict(arguments or {})
+        takes_limit = "max_episode_steps" in inspect.signature(factory).parameters
+        limit = None if takes_limit else own.pop("max_episode_steps", None)  # as gymnasium.make
+        env: gymnasium.Env[Any, Any] = factory(**own)
+        return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
     except RekwireError:
         raise
     except Exception as error:  # an environment's constructor may reject arguments in any way

@@ -27,7 +27,7 @@ class Tally(Saveable):
 
     _state = (
         "states", "stages", "masks", "starts", "quiet_starts", "found_at", "reward_ends",
-        "masks_vary",
+        "masks_vary", "clock",
     )  # fmt: skip
 
     def __init__(self, env: Task, objective: Objective) -> None:
@@ -47,6 +47,7 @@ class Tally(Saveable):
         self.pairs = Rows((actions, 3), "int64")
         self.targets, self.stats = Rows((), "int64"), Rows((3,))
         self.reward_ends = np.array([math.inf, -math.inf])  # the lowest and highest seen
+        self.clock = 0  # episodes terminated at the horizon; -1 once that is no rule
         self.masks_vary = False  # some state has shown two masks, so it is not Markov
         self.steps = self.tried = self.outcomes = 0  # in all: steps, distinct pairs, outcomes
         self.latest_visits = 0  # of the pair in the latest step
@@ -109,12 +110,14 @@ class Tally(Saveable):
     def record(self, step: Transition) -> int:
         """Count a step, and give its node."""
         objective, action, reward = self.objective, step.action, step.reward
-        ended = step.terminated or (
+        ended = (step.terminated and not self._is_clock(step)) or (
             not objective.stationary and step.stage + 1 == objective.horizon
         )
         if objective.deterministic:
             self._require_repeat(step, ended)
         node = self.enter(step.state, step.stage, step.mask)
+        if step.last:
+            self._watch_clock(step)
         if ended:
             target = END - zlib.crc32(step.next_state.tobytes())
         else:
@@ -169,6 +172,27 @@ class Tally(Saveable):
 
     def _key(self, state: Floats, stage: int) -> Any:
         return state.tobytes() if self.objective.stationary else (state.tobytes(), stage)
+
+    def _watch_clock(self, step: Transition) -> None:
+        at_horizon = step.stage + 1 == self.objective.horizon
+        if at_horizon and step.terminated:
+            self.clock += self.clock >= 0
+        elif at_horizon or (step.terminated and self.find(step.next_state, 0) >= 0):
+            self.clock = -1
+
+    def _is_clock(self, step: Transition) -> bool:
+        """Whether an ending is only the time limit, which many environments flag as terminated.
+
+        It is if every episode that lasted so long has "ended" there, in a state from which play
+        otherwise goes on, and this action is not known to end episodes.
+        """
+        if self.clock < 2 or not self.staged or step.stage + 1 != self.objective.horizon:
+            return False
+        if step.stage == 0 or self.find(step.next_state, 0) < 0:
+            return False
+        node = self.find(step.state, 0)
+        start, size = self.pairs.buffer[node, step.action, :VISITS] if node >= 0 else (0, 0)
+        return size == 0 or bool((self.targets.buffer[start : start + size] > END).any())
 
     def _require_repeat(self, step: Transition, ended: bool) -> None:
         node = self.find(step.state, step.stage)
