@@ -223,8 +223,31 @@ def bounds(seeds, length=4, visits=20):
     table("Bounds and mistakes on a lock", header, [*rekwire_rows(seeds), last])
 
 
+def explore_grid(side):
+    """States, steps and CPU seconds until textbook Rmax has tried every move of an open grid."""
+    cells, moves = np.arange(side**2).reshape(side, side), ((0, 1), (1, 0), (0, -1), (-1, 0))
+    walled = np.pad(cells, 1, "edge").tolist()
+    grid = [
+        [
+            [(1, walled[y + 1 + dy][x + 1 + dx], float(cell == side**2 - 1), False)]
+            for dy, dx in moves
+        ]
+        for (y, x), cell in np.ndenumerate(cells)
+    ]
+    env = table_env(grid, 200)
+    agent, started = KwikRmax(env, models.Tabular(env, 1), seed=0), time.process_time()
+    while agent.model.tally.tried < 4 * side**2:
+        rekwire.train(agent, env, 1, progress=False)
+    return side**2, 200 * agent.episodes, time.process_time() - started
+
+
+def scaling(sides):
+    rows = [min(explore_grid(side) for _ in range(3)) for side in sides]
+    table("Tabular, until every move is tried", ("states", "steps", "CPU s"), rows)
+
+
 def main():
-    options = arguments(__doc__, ["thirty", "ten", "agnostic", "bounds"])
+    options = arguments(__doc__, ["thirty", "ten", "agnostic", "bounds", "scaling"])
     quick = options.quick
     picture = None if quick else ROOT / "docs" / "images" / "agnostic.png"
     parts = {
@@ -232,6 +255,7 @@ def main():
         "ten": lambda: ten_machines(1 if quick else 5),
         "agnostic": lambda: nearly_right(1 if quick else 5, 50 if quick else 250, picture),
         "bounds": lambda: bounds(2 if quick else 10),
+        "scaling": lambda: scaling((6, 20) if quick else (20, 63)),
     }
     for name in options.parts:
         parts[name]()

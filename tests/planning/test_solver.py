@@ -134,3 +134,24 @@ def test_a_saved_index_out_of_range_is_refused(name):
     state[name][1] = 7
     with pytest.raises(RekwireError):
         SparseMdp(1).restore(state)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_short_search_picks_the_actions_that_a_full_solution_does(seed):
+    rng, states, horizon = np.random.default_rng(seed), 200, 30
+    mdp, mask = SparseMdp(3), np.array([True, seed % 2 == 0, True])
+    for _ in range(states):
+        mdp.allow(mdp.add_state(), mask)
+    for state, action in np.ndindex(states, 3):
+        if rng.random() < 0.93:
+            odds = [1.0] if rng.random() < 0.8 else [0.5, 0.3]
+            successors = (state + rng.integers(-2, 3, len(odds))) % states
+            mdp.set(state, action, rng.integers(-1, 2), successors, odds)
+    terms = {"horizon": horizon, "unknown": 9.0 * np.arange(horizon, 0, -1)}
+    full, spared = Solver(mdp, **terms), 0
+    for state in range(states):
+        lazy, stage = Solver(mdp, **terms), state % horizon
+        quick, exact = lazy.hopes(state, stage, mask)[mask], full.action_values(state, stage)[mask]
+        assert np.array_equal(quick == quick.max(), exact == exact.max())
+        spared += not lazy.latest.any()
+    assert spared > states / 3

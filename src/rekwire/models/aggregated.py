@@ -31,7 +31,8 @@ class Aggregated(Refitted):
 
     Bounds need `count` and `distance` = D: for each cluster and action there is one law over
     next clusters and endings within D of every member's in total variation, and one mean reward
-    within D times the span of `reward_range`. Predictions then come within 2D.
+    within D times the span of `reward_range`. Predictions then come within 2D. Members must share
+    one mask.
     """
 
     def __init__(

@@ -14,7 +14,7 @@ from rekwire.core.saveable import State
 from rekwire.core.transition import Transition
 from rekwire.learners.coin import coin_samples
 from rekwire.models.forecasting import Forecasting, accuracy
-from rekwire.planning.finite.outcomes import COUNT, END, MEAN, SIZE, VISITS
+from rekwire.planning.finite.outcomes import COUNT, END, MEAN, SIZE, SPREAD, VISITS
 from rekwire.planning.finite.tally import Tally
 from rekwire.planning.forecast import Forecast
 from rekwire.planning.sparse import UNKNOWN, SparseMdp
@@ -64,7 +64,8 @@ class Tabular(Forecasting, Forecast):
             self._copy_mask(successor)
         start, size, visits = tally.pairs.buffer[node, step.action].tolist()
         times, rest = divmod(visits, self.threshold)
-        if not rest and times.bit_count() == 1:
+        unchanged = times > 1 and size == 1 and not tally.stats.buffer[start, SPREAD]
+        if not (rest or unchanged) and times.bit_count() == 1:
             targets, stats = (
                 rows.buffer[start : start + size] for rows in (tally.targets, tally.stats)
             )

@@ -25,15 +25,21 @@ class Enclosure:
 
     def __init__(self, margins: Margins, objective: Objective) -> None:
         self.margins, self.objective = margins, objective
-        floats = 3 * (objective.horizon or 1) * len(margins.rewards)
+        floats = 5 * (objective.horizon or 1) * len(margins.rewards)
         checks.fits_memory("Bounds for each stage and state", floats, "Shorten the horizon.")
 
     def interval(self, node: int, stage: int) -> tuple[float, float]:
         """Bounds on the optimal value of a state; `node` is -1 for one that was never seen."""
+        objective, margins = self.objective, self.margins
+        row = stage if objective.horizon else 0
         if node < 0:
-            return self.objective.value_bounds(stage)
-        row = stage if self.objective.horizon else 0
-        return float(self._lower[row, node]), float(self._upper[row, node])
+            floors, ceilings = objective.reward_limits()
+            return float(floors[row]), float(ceilings[row])
+        real = objective.return_range is None or (
+            stage == 0 and node in margins.starts if objective.horizon else margins.seen[node]
+        )
+        lower, upper = (self._lower, self._upper) if real else self._anywhere
+        return float(lower[row, node]), float(upper[row, node])
 
     def certificate(self, policy: Ints) -> Certificate:
         """Bounds for `policy[stage, state]`."""
@@ -51,9 +57,14 @@ class Enclosure:
     def _lower(self) -> Floats:
         return self._induct(-1)
 
-    def _induct(self, sign: int, policy: Ints | None = None) -> Floats:
+    @cached_property
+    def _anywhere(self) -> tuple[Floats, Floats]:
+        return self._induct(-1, real=False), self._induct(1, real=False)
+
+    def _induct(self, sign: int, policy: Ints | None = None, real: bool = True) -> Floats:
+        """With `real` it uses `return_range`, and holds only where an episode can get to."""
         objective, states = self.objective, len(self.margins.rewards)
-        floors, ceilings = objective.value_limits()
+        floors, ceilings = objective.value_limits() if real else objective.reward_limits()
         caps = ceilings if sign > 0 else floors
         values = np.tile(caps[:, None], (1, states))
         sweeps = objective.horizon or min(math.ceil(20 / (1 - objective.discount)), _MAX_SWEEPS)

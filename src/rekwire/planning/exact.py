@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.core.arrays import Floats, Ints
+from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.saveable import State, saved_array
 from rekwire.planning.finite.tally import Tally
 from rekwire.planning.forecast import Forecast, Margins
@@ -50,6 +50,12 @@ class Exact(Optimist):
             solver.start_from(self._latest()[: table.states])
             self._explorer = solver
         return _TablePlan(forecast, solver)
+
+    def _hopes(self, plan: Plan, state: Floats, stage: int, mask: Bools) -> Floats:
+        node = plan.forecast.node(state, stage) if isinstance(plan, _TablePlan) else -1
+        if isinstance(plan, _TablePlan) and node >= 0:
+            return plan.solver.hopes(node, stage, mask)
+        return plan.action_values(state, stage)
 
     def _latest(self) -> Floats:
         """Discounted values depend, in their last digits, on where the iteration began."""

@@ -61,7 +61,7 @@ class Optimist(Planner):
         unknown = (forecast.coverage(state, stage) < 1) & mask
         if unknown.any():  # nothing is worth more, so there is no need to plan
             return self._choose(np.zeros(len(mask)), unknown)
-        return self._choose(self._plan_for(forecast, True).action_values(state, stage), mask)
+        return self._choose(self._hopes(self._plan_for(forecast, True), state, stage, mask), mask)
 
     def recommend(self, state: Floats, stage: int, mask: Bools) -> int:
         return int(np.where(mask, self._best_guess().action_values(state, stage), -np.inf).argmax())
@@ -73,7 +73,10 @@ class Optimist(Planner):
         enclosure = self._enclosure()
         if isinstance(enclosure, str):
             return -math.inf, math.inf
-        return enclosure.interval(self.model.forecast().node(state, stage), stage)
+        node, margins = self.model.forecast().node(state, stage), enclosure.margins
+        if node >= 0 and margins.seen[node] and (mask != margins.allowed[node]).any():
+            return -math.inf, math.inf  # a member that may be unlike its cluster
+        return enclosure.interval(node, stage)
 
     def certificate(self) -> Certificate:
         enclosure = self._enclosure()
@@ -83,6 +86,10 @@ class Optimist(Planner):
 
     @abstractmethod
     def _plan(self, forecast: Forecast, stakes: Stakes) -> Plan: ...
+
+    def _hopes(self, plan: Plan, state: Floats, stage: int, mask: Bools) -> Floats:
+        """Numbers that are largest for the best allowed actions of an optimistic plan."""
+        return plan.action_values(state, stage)
 
     def _best_guess(self) -> Plan:
         return self._plan_for(self.model.forecast(), False)

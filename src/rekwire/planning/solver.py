@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rekwire.core import checks
-from rekwire.core.arrays import Floats, Ints
+from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.errors import BadValueError
 from rekwire.core.objective import Objective
 from rekwire.planning import sweeps
@@ -13,6 +13,7 @@ from rekwire.planning.sparse import SparseMdp
 
 _ROUNDING = 32 * np.finfo(float).eps
 _SHORT, _LONG = 30, 150  # the most steps along one policy, before looking for a better one
+_DEPTHS = 4, 10, 24  # of the searches that are tried before a repair
 
 
 class Solver:
@@ -66,6 +67,25 @@ class Solver:
         """The optimal value of each action in `state`, whether allowed or not."""
         state = checks.whole("state", state, 0, self.mdp.states - 1)
         return sweeps.action_values(self.mdp.tables, state, *self._backup(stage))
+
+    def hopes(self, state: int, stage: int, mask: Bools) -> Floats:
+        """Like `action_values` at the best actions in `mask`, if the unknown is worth the most.
+
+        While exploring, the best way to the unknown is usually short. Proving that by a search
+        from `state` costs far less than repairing every stage.
+        """
+        if self.horizon and self._edits_seen != len(self.mdp.edits):
+            tables, most = self.mdp.tables, self.mdp.states // 4
+            for depth in _DEPTHS:
+                if stage + depth < self.horizon:
+                    unknown = self.unknown[stage : stage + depth + 1]
+                    bounds = sweeps.look_ahead(tables, state, self.discount, unknown, most)
+                    if not len(bounds):
+                        break
+                    low, high = bounds.max(axis=1, where=mask, initial=-np.inf)
+                    if low == high:
+                        return np.asarray(bounds[0])
+        return self.action_values(state, stage)
 
     def policy(self, stage: int = 0) -> Ints:
         """The first best action of each state."""

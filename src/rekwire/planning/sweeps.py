@@ -70,6 +70,40 @@ def action_values(mdp: Tables, state: int, later: Floats, gamma: float, unknown:
 
 
 @kernel(checked=False)
+def look_ahead(mdp: Tables, state: int, gamma: float, unknown: Floats, most: int) -> Floats:
+    """Lower and upper bounds on Q(state, a), from as many stages as `unknown` has entries.
+
+    They hold if nothing is worth more than `unknown`. Past `most` states it gives up, with none.
+    """
+    states, depth = len(mdp.rewards), len(unknown) - 1
+    near, found = np.empty(states, np.int64), np.zeros(states, np.bool_)
+    within = np.ones(depth + 1, np.int64)  # how many of `near` are at most so many steps away
+    near[0], found[state], size, done = state, True, 1, 0
+    for steps in range(depth):
+        for origin in near[done:size]:
+            for action in range(mdp.rewards.shape[1]):
+                for entry in range(mdp.spans[origin, action, 0], mdp.spans[origin, action, 1]):
+                    successor = mdp.successors[entry]
+                    if not found[successor]:
+                        near[size], found[successor] = successor, True
+                        size += 1
+        done, within[steps + 1] = within[steps], size
+        if size > most:
+            return np.empty((0, 0))
+    bounds, now, later = np.empty((2, mdp.rewards.shape[1])), np.empty(states), np.empty(states)
+    for side in range(2):
+        for origin in near[:size]:
+            later[origin] = unknown[depth] if side else -np.inf
+        for steps in range(depth - 1, 0, -1):
+            for origin in near[: within[steps]]:
+                now[origin] = _best(mdp, origin, later, gamma, unknown[steps])[0]
+            now, later = later, now
+        for action in range(bounds.shape[1]):
+            bounds[side, action] = _q(mdp, state, action, later, gamma, unknown[0])
+    return bounds
+
+
+@kernel(checked=False)
 def sweep(
     mdp: Tables, later: Floats, gamma: float, unknown: float, values: Floats, policy: Ints
 ) -> tuple[float, int]:

@@ -76,7 +76,7 @@ class Rekwire(CompiledAgent):
         checked = self.objective.deterministic and self._counts is None
         self._repeats = Repeats(self.task, self.objective) if checked else None
         self._backup = None if counted else self._new_backup()
-        self._brackets: tuple[int, Brackets] | None = None
+        self._brackets: tuple[Any, Brackets] | None = None
         self._sources: tuple[Any, int] = None, 0
         self._policy: Any = None
         self._refresh()
@@ -245,9 +245,10 @@ class Rekwire(CompiledAgent):
             assert self._counts is not None
             return self._counts._estimate(state, stage, mask)
         guess = self._backup.estimate(state, stage, mask)
-        if self._counts is None or self.refuted:
+        # The other backups use all the data, so their guesses need no costly brackets.
+        if self.refuted or not (self._counts or self.backup == "paper"):
             return guess
-        low, high = self._counts._interval(state, stage, mask)
+        low, high = self._interval(state, stage, mask)
         return min(max(guess, low), high)
 
     def _support(self, state: Floats, stage: int, mask: Bools) -> float:
@@ -261,12 +262,13 @@ class Rekwire(CompiledAgent):
             return self._counts._interval(state, stage, mask)
         if not self._bracketed or self._log is None:
             return -math.inf, math.inf
-        if self._brackets is None or self._brackets[0] != self._log.total:
+        version = self._log.total, self._masks.in_use, self._pending is None
+        if self._brackets is None or self._brackets[0] != version:
+            steps = self._log.steps()
             with one_thread():
-                brackets = Brackets(self.objective, self.feature_map, self._log.steps())
-            self._brackets = self._log.total, brackets
-        sure = mask is not self._masks.everything or not self._masks.in_use
-        return self._brackets[1].interval(state, stage, mask, sure)
+                brackets = Brackets(self.objective, self.feature_map, steps, self._masks)
+            self._brackets = version, brackets
+        return self._brackets[1].interval(state, stage, mask)
 
     def _certificate(self) -> Certificate:
         if self._backup is None and self._counts:

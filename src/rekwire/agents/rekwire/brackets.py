@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from rekwire.agents.masks import Masks
 from rekwire.agents.rekwire.backup import kept_apart, value_scale
 from rekwire.agents.rekwire.log import Steps
 from rekwire.core import checks
@@ -29,13 +30,15 @@ _MAX_PAIRS = 4_000_000  # of a query and a row, up to which Σ |aₜ|ρₜ is su
 class Confidence:
     """The constants of the error bound, with δ split over the stages and blocks."""
 
-    def __init__(self, objective: Objective, blocks: int) -> None:
-        self.limits = low, high = objective.value_limits()
+    def __init__(self, objective: Objective, features: FeatureMap) -> None:
+        # return_range speaks of real episodes, and a step that teaches every stage leaves them.
+        real = objective.horizon is None or kept_apart(objective, features)
+        self.limits = low, high = objective.value_limits() if real else objective.reward_limits()
         self.scale = value_scale(self.limits)
         self.norm = MAX_WEIGHTS * self.scale
         self.penalty = 1e-14 if objective.deterministic else MAX_WEIGHTS**-2.0
         self._noises = (high - low) / 2 * (not objective.deterministic)
-        self._level = 2 * math.log(len(low) * blocks / objective.delta)
+        self._level = 2 * math.log(len(low) * features.blocks / objective.delta)
 
     def noise_radius(self, stage: int, log_det: float) -> float:
         """β, given ln det(V/λ)."""
@@ -82,8 +85,10 @@ class _Queries:
 class _Data:
     """Transitions, their regressions, and their states and next states as queries."""
 
-    def __init__(self, steps: Steps, blocks: list[_Block], own: list[_Queries]) -> None:
-        self.steps, self.blocks, self.own = steps, blocks, own
+    def __init__(
+        self, steps: Steps, blocks: list[_Block], own: list[_Queries], allowed: tuple[Bools, Bools]
+    ) -> None:
+        self.steps, self.blocks, self.own, self.next_allowed = steps, blocks, own, allowed
         pairs = np.column_stack([steps.states, steps.actions])
         self.pairs = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
         self.following: list[_Queries] = []
@@ -94,12 +99,41 @@ class _Data:
         return np.bincount(self.pairs, self.steps.weights * values)[self.pairs] / counts, counts
 
 
+class _Visits:
+    """Where episodes have been at each stage, from the rows of a log in order."""
+
+    def __init__(self, steps: Steps) -> None:
+        self.steps = steps
+        # A logged step has stage 0 too, but no step of stage 1 follows it.
+        self.real = (steps.stages > 0) | (np.append(steps.stages[1:], 0)[: len(steps)] == 1)
+
+    def reached(self, state: Floats, stage: int) -> bool:
+        """Whether an episode is known to have been there."""
+        return bool((self._from(state, stage) & self.real).any())
+
+    def allowed(self, state: Floats, stage: int) -> tuple[Bools, Bools]:
+        """The actions that are surely allowed there, and those that may be."""
+        steps = self.steps
+        into = (steps.stages + 1 == stage) & (steps.next_states == state).all(axis=1) & ~steps.ended
+        masks = steps.next_masks[into]
+        if len(masks):
+            return masks.all(axis=0), masks.any(axis=0)
+        taken = np.bincount(steps.actions[self._from(state, stage)], minlength=masks.shape[1]) > 0
+        return taken, np.ones_like(taken)
+
+    def _from(self, state: Floats, stage: int) -> Any:
+        return (self.steps.stages == stage) & (self.steps.states == state).all(axis=1)
+
+
 class Brackets:
     """Bounds for the transitions in `steps`; make new ones when there are more."""
 
-    def __init__(self, objective: Objective, features: FeatureMap, steps: Steps) -> None:
-        self.objective, self.features = objective, features
-        self.confidence = Confidence(objective, features.blocks)
+    def __init__(
+        self, objective: Objective, features: FeatureMap, steps: Steps, masks: Masks
+    ) -> None:
+        self.objective, self.features, self._masks = objective, features, masks
+        self._visits = _Visits(steps)
+        self.confidence = Confidence(objective, features)
         self.contradicted = False  # the data shows that the features are further than `distance`
         self._fits: dict[int, tuple[list[_Block], Floats, Floats]] = {}
         by_stage = kept_apart(objective, features)
@@ -113,14 +147,37 @@ class Brackets:
         for stage in reversed(range(objective.horizon)):
             self._back_up(stage, pooled or self._data(steps[steps.stages == stage]))
 
-    def interval(self, state: Floats, stage: int, mask: Bools, sure: bool) -> tuple[float, float]:
-        """Bounds on a state's optimal value. Unless `sure`, it may allow less than `mask`."""
-        stage = stage if self.objective.horizon else 0
+    def interval(self, state: Floats, stage: int, mask: Bools) -> tuple[float, float]:
+        """Bounds on a state's optimal value. `mask` is the one last seen there, at any stage."""
+        objective, stage = self.objective, stage if self.objective.horizon else 0
+        surely, perhaps = self._allowed(mask)
+        if self._masks.in_use and not objective.stationary:
+            surely, perhaps = self._visits.allowed(state, stage)
+        real = objective.return_range and self._visits.reached(state, stage)
+        floor, ceiling = (
+            limit[stage]
+            for limit in (objective.value_limits if real else objective.reward_limits)()
+        )
         queries = self._ask(self._fits[stage][0], state[None], np.array([stage]))
-        low, high = self._values(stage, queries)[:, 0]
-        if self.contradicted or (low > high)[mask].any():
+        low, high = self._values(stage, queries, floor, ceiling)[:, 0]
+        if self.contradicted or (low > high)[surely].any():
             return -math.inf, math.inf
-        return low[mask].max() if sure else low.min(), high[mask].max()
+        return low.max(where=surely, initial=low.min()), high[perhaps].max()
+
+    def _allowed(self, mask: Bools) -> tuple[Bools, Bools]:
+        """The actions that a state surely allows, and those that it may, given a `mask` of it."""
+        unseen = self._masks.in_use and mask is self._masks.everything
+        return self._masks.nothing if unseen else mask, mask
+
+    def _next_allowed(self, steps: Steps) -> tuple[Bools, Bools]:
+        """`_allowed` for each next state. A logged step may have come before its mask was seen."""
+        surely, perhaps = steps.next_masks.copy(), steps.next_masks.copy()
+        if self._masks.in_use and self.objective.stationary:
+            for row in np.flatnonzero(perhaps.all(axis=1) & ~steps.ended):
+                surely[row], perhaps[row] = self._allowed(
+                    self._masks.recall(steps.next_states[row])
+                )
+        return surely, perhaps
 
     def _iterate(self, data: _Data) -> None:
         """Each sweep keeps the bounds valid, so it may stop at any time."""
@@ -136,7 +193,8 @@ class Brackets:
         x, owners = features.taken(steps.states, steps.stages, steps.actions)
         members = [owners == block for block in range(features.blocks)]
         blocks = [_Block(x, steps.weights, which, confidence.penalty) for which in members]
-        return _Data(steps, blocks, [_Queries(b, x[b.which], confidence) for b in blocks])
+        own = [_Queries(block, x[block.which], confidence) for block in blocks]
+        return _Data(steps, blocks, own, self._next_allowed(steps))
 
     def _ask(self, blocks: list[_Block], states: Floats, stages: Ints) -> list[_Queries]:
         rows = self.features.many(states, stages)
@@ -150,9 +208,8 @@ class Brackets:
         centres, errors = queries.bounds(*self._fits[stage][1:], beta)
         return centres, errors + (self.objective.distance or 0.0)
 
-    def _values(self, stage: int, queries: list[_Queries]) -> Floats:
+    def _values(self, stage: int, queries: list[_Queries], floor: float, ceiling: float) -> Floats:
         """The lower and the upper bound, by state and action."""
-        floor, ceiling = (limit[stage] for limit in self.confidence.limits)
         centres, errors = np.transpose([self._bounds(stage, one) for one in queries], (1, 2, 0))
         return np.array([np.fmax(centres - errors, floor), np.fmin(centres + errors, ceiling)])
 
@@ -163,8 +220,11 @@ class Brackets:
             data.following = data.following or self._ask(
                 self._fits[after][0], *steps.successors(None)
             )
-            values = self._values(after, data.following)
-            low, high = np.where(steps.next_masks, values, -np.inf).max(axis=2)
+            floor, ceiling = (limit[after] for limit in self.confidence.limits)
+            lows, highs = self._values(after, data.following, floor, ceiling)
+            surely, perhaps = data.next_allowed
+            low = np.where(surely, lows, lows.min(axis=1, keepdims=True)).max(axis=1)
+            high = np.where(perhaps, highs, -np.inf).max(axis=1)
         else:
             low, high = np.zeros((2, 1)) if objective.horizon else self.confidence.limits
         discounts = objective.discount * ~steps.ended

@@ -10,6 +10,8 @@ from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.random import Random, first_argmax
 from rekwire.learners.factor import add_row, back_substitute, leverage
 
+_RUN = 512  # transitions that are backed up together, while their features are in the cache
+
 
 @jit.portable(checked=False, fastmath={"reassoc", "contract"})
 def _dot(first: Floats, second: Floats) -> float:
@@ -17,6 +19,12 @@ def _dot(first: Floats, second: Floats) -> float:
     for k in range(len(first)):
         total += first[k] * second[k]
     return total
+
+
+@jit.portable(checked=False, fastmath={"contract"})
+def _add(total: Floats, weight: float, terms: Floats) -> None:
+    for k in range(len(terms)):
+        total[k] += weight * terms[k]
 
 
 @jit.portable(checked=False)
@@ -93,7 +101,7 @@ def measure(factors: Floats, rows: Floats, stages: Ints, widths: Floats) -> None
 
 
 class Sample(NamedTuple):
-    """Transitions as a regression sees them."""
+    """Transitions, along the last axis so that the long loops vectorise; best sorted by block."""
 
     x: Floats
     blocks: Ints
@@ -122,19 +130,30 @@ def back_up(
     `limits` has the least and the most that a state is worth, a row for each stage.
     """
     blocks, size = target.shape
-    next_rows, bonuses = sample.next_rows, sample.next_bonuses
-    sums = np.zeros((blocks, size))
-    for t in range(first, last):
-        best = -np.inf
-        for action in range(bonuses.shape[1]):
+    sums, q, labels = np.zeros((blocks, size)), np.empty(_RUN), np.empty(_RUN)
+    while first < last:
+        end, owner = first + 1, sample.blocks[first]
+        while end < min(first + _RUN, last) and sample.blocks[end] == owner:
+            end += 1
+        count = end - first
+        for t in range(count):
+            labels[t] = -np.inf
+        for action in range(len(sample.next_bonuses)):
             row, block = (action, 0) if blocks == 1 else (0, action)
-            best = max(best, _dot(source[block], next_rows[t, row]) + bonuses[t, action])
-        after = min((sample.stages[t] if stage < 0 else stage) + 1, len(limits) - 1)
-        best = min(max(best, limits[after, 0]), limits[after, 1])
-        label = sample.counts[t] * (sample.rewards[t] + sample.discounts[t] * best)
-        total, x = sums[sample.blocks[t]], sample.x[t]
+            for t in range(count):
+                q[t] = 0.0
+            for k in range(size):
+                _add(q, source[block, k], sample.next_rows[row, k, first:end])
+            bonuses = sample.next_bonuses[action, first:end]
+            for t in range(count):
+                labels[t] = max(labels[t], q[t] + bonuses[t])
+        for t in range(first, end):
+            after = min((sample.stages[t] if stage < 0 else stage) + 1, len(limits) - 1)
+            best = min(max(labels[t - first], limits[after, 0]), limits[after, 1])
+            labels[t - first] = sample.counts[t] * (sample.rewards[t] + sample.discounts[t] * best)
         for k in range(size):
-            total[k] += label * x[k]
+            sums[owner, k] += _dot(sample.x[k, first:end], labels)
+        first = end
     for block in range(blocks):
         leverage(factors[block], sums[block])
         for k in range(size):

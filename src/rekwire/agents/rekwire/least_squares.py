@@ -105,12 +105,11 @@ class LeastSquares(Backup):
 
     def _fit(self, steps: Steps, attitude: float, sound: bool = False) -> Greedy:
         """`attitude` is the sign of the bonus."""
-        if self._factor_sets > 1:
-            steps = steps[np.argsort(steps.stages, kind="stable")]
+        steps = steps[np.lexsort((steps.actions, steps.stages * (self._factor_sets > 1)))]
         features = self._scaled_to(steps) if self._rescale and len(steps) else self.features
         size, blocks, actions = features.shape[1], features.blocks, self.log.task.actions.count
         x, owners = features.taken(steps.states, steps.stages, steps.actions)
-        confidence = Confidence(self.objective, blocks) if sound else None
+        confidence = Confidence(self.objective, features) if sound else None
         length = float(np.square(x).sum()) / max(len(x), 1) or 1.0
         penalty = confidence.penalty if confidence else _PENALTY * length
         factors = np.tile(penalty * np.eye(size), (self._factor_sets, blocks, 1, 1))
@@ -123,9 +122,10 @@ class LeastSquares(Backup):
         widths = np.zeros((len(steps), actions))
         measure(factors, next_rows, steps.stages + 1, widths)
         sample = Sample(
-            x, owners, steps.weights, steps.rewards,
-            np.where(steps.ended, 0.0, self.objective.discount), steps.stages, next_rows,
-            np.where(steps.next_masks, bonus * widths, -np.inf),
+            x.T.copy(), owners, steps.weights, steps.rewards,
+            np.where(steps.ended, 0.0, self.objective.discount), steps.stages,
+            next_rows.transpose(1, 2, 0).copy(),
+            np.where(steps.next_masks, bonus * widths, -np.inf).T.copy(),
         )  # fmt: skip
         limits = self._limits(steps, 0.0 if sound else bonus)
         scratch = np.zeros(features.shape), np.zeros(size), np.zeros(actions), np.zeros(actions)
@@ -134,7 +134,7 @@ class LeastSquares(Backup):
 
     def _solve(self, sample: Sample, factors: Floats, limits: Floats) -> Floats:
         """The weights of each stage, and one more set that is of no use."""
-        weights, count = np.zeros((self._weight_sets + 1, *factors.shape[1:3])), len(sample.x)
+        weights, count = np.zeros((self._weight_sets + 1, *factors.shape[1:3])), len(sample.counts)
         if not count:
             return weights
         if self._weight_sets == 1:

@@ -18,6 +18,8 @@ class Repeats(Saveable):
     def __init__(self, env: Task, objective: Objective) -> None:
         self.task, self.objective, columns = env, objective, env.observations.size
         self.table = StateTable(columns, (columns + 2,))
+        # Real observations are often rounded to float32, so equal ones may part by a little.
+        self._rounding = 1e-6 * np.append([True, False], ~env.observations.discrete)
 
     def check(self, step: Transition) -> None:
         """Remember a result, and raise if the same action had another before."""
@@ -25,8 +27,7 @@ class Repeats(Saveable):
         key = stage_key(step.state, stage * self.task.actions.count + step.action)
         result = np.append([step.reward, step.terminated], step.next_state * (not step.terminated))
         earlier = self.table.rows.setdefault(key, result)
-        # Observations are often rounded to float32, so equal ones may part by a little.
-        if earlier is not result and not np.allclose(earlier, result, rtol=1e-6, atol=1e-9):
+        if earlier is not result and not np.allclose(earlier, result, self._rounding, 1e-9):
             raise BrokenAssumptionError(
                 f"Action {self.task.actions.value(step.action)!r} in state "
                 f"{self.task.observations.value(step.state)!r} has had two different results, "

@@ -39,10 +39,11 @@ class Factored(Refitted):
     `max_parents` parents a variable, and `structure` tells the result.
 
     Bounds need a space small enough to list, and `distance` = D. They assume that, unless the
-    episode ends, the variables are independent given the state and action; that the distances in
-    total variation of their laws, and the ending's, from tables over the declared parents sum to
-    at most D; and that the mean reward is within D times the span of `reward_range` of a sum
-    over the declared scopes. Predictions then come within 2D. Learned structure is never trusted.
+    episode ends, the variables are independent given the state and action; that the greatest
+    distances in total variation of each one's law, and the ending's, from a table over its declared
+    parents sum to at most D; and that the mean reward is within D times the span of `reward_range`
+    of a sum over the declared scopes. Predictions then come within 2D. Learned structure is never
+    trusted.
     """
 
     def __init__(
