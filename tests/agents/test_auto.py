@@ -177,3 +177,9 @@ def test_a_penalty_that_can_be_avoided_does_not_drown_the_rest(penalty):
     history = train(agent, env, 80)
     assert exact.score(agent) == pytest.approx(exact.optimum)
     assert np.median(history.returns[40:]) > 0.95 * exact.optimum
+
+
+def test_a_model_and_a_planner_can_be_copied_before_they_join_an_agent():
+    env = table_env(random_table(0), 5)
+    parts = copy.deepcopy([rekwire.models.Tabular(env, visits=3), rekwire.planning.Exact()])
+    assert rekwire.KwikRmax(env, *parts).model.visits == 3

@@ -1,5 +1,6 @@
 """The model learner's side of KWIK-Rmax."""
 
+import functools
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -33,6 +34,11 @@ class Model(Saveable, ABC):
         if hasattr(self, "objective"):
             raise BadValueError("This model already serves an agent; give each its own.")
         self.objective, self.random = objective, random
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if hasattr(self, "objective"):
+            return super().__reduce__()
+        return functools.partial(type(self), **self.settings()), ()  # no state before `attach`
 
     @abstractmethod
     def default_planner(self) -> Planner:

@@ -1,5 +1,6 @@
 """The planner's side of KWIK-Rmax."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -26,6 +27,11 @@ class Planner(Saveable, ABC):
         if hasattr(self, "model"):
             raise BadValueError("This planner already serves an agent; give each its own.")
         self.model, self.objective, self.random = model, objective, random
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if hasattr(self, "objective"):
+            return super().__reduce__()
+        return functools.partial(type(self), **self.settings()), ()  # no state before `attach`
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         """Called with the first state of each episode, before `explore`."""
