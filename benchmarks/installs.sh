@@ -33,7 +33,7 @@ install() { # name, Python, then the arguments of `uv pip install`
 
 job() { "$@" train FrozenLake8x8-v1 --seed 0 --json; }
 
-tests() { (cd source && "../$1/bin/python" -m pytest -q --tb=line --disable-warnings "${TESTS[@]}"); }
+tests() { (cd source && "$work/$1/bin/python" -m pytest -q --tb=line --disable-warnings "${TESTS[@]}" "${@:2}"); }
 
 # File modes do not bind root until it gives up the capability to override them.
 without_writing() {
@@ -84,7 +84,7 @@ oldest() {
         "pytest>=8" "hypothesis>=6.100"
     uv pip install -q --python oldest --no-deps "$wheel"
     time oldest/bin/rekwire train FrozenLake8x8-v1 --seed 0
-    time tests oldest
+    time tests oldest tests/experiments/test_runner.py # for Dask
 }
 
 newest() {

@@ -220,3 +220,18 @@ def test_changed_files_are_refused_or_work():
     results = list(fuzz(0, 12, [name for name in KINDS if name != "dynamics-network"]))
     assert [result for result in results if result["outcome"] not in HARMLESS] == []
     assert {result["outcome"] for result in results} == set(HARMLESS)
+
+
+@pytest.mark.parametrize("other", [spaces.Discrete(6, start=1), spaces.MultiDiscrete([3, 2])])
+def test_parts_that_number_states_differently_do_not_join(other):
+    mine = spaces.MultiDiscrete([2, 3]) if other.shape else spaces.Discrete(6)
+    tasks = [rekwire.Task(space, spaces.Discrete(2), 5) for space in (mine, other)]
+    with pytest.raises(RekwireError, match="Build both from one Task"):
+        rekwire.KwikRmax(tasks[0], rekwire.models.Factored(tasks[1]))
+
+
+def test_a_planner_that_would_fail_later_is_refused_now():
+    with pytest.raises(RekwireError, match="cannot plan"):
+        rekwire.KwikRmax(
+            finite(), rekwire.models.Aggregated(finite(), int), rekwire.planning.Hybrid()
+        )
