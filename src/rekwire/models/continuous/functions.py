@@ -85,15 +85,15 @@ def bumps(x: Floats, centres: Floats, sharpness: Floats) -> Floats:
     """Return every bump of height 1 (columns) at every row of `x`: a rational quadratic kernel."""
     a, b = x * sharpness, centres * sharpness
     near: Floats = 1 / (1 + (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T)
-    near *= near
-    near *= near
-    return near
+    heights: Floats = np.square(np.square(near))
+    return heights
 
 
 def monomials(x: Floats, terms: Ints) -> Floats:
     """Return every polynomial term (columns) at every row of `x`."""
     padded = np.column_stack([x, np.ones(len(x))])
-    return padded[:, terms[:, 0]] * padded[:, terms[:, 1]]
+    products: Floats = padded[:, terms[:, 0]] * padded[:, terms[:, 1]]
+    return products
 
 
 @fast

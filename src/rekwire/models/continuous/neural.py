@@ -24,7 +24,7 @@ class Net:
         return np.asarray(self.perceptron(self.inputs(x)) * self._scales, np.float64)
 
     def inputs(self, x: Floats) -> Singles:
-        return ((x - self._centre) * self._gain).astype(np.float32)
+        return np.asarray((x - self._centre) * self._gain, np.float32)
 
     def train(
         self, x: Floats, batches: Ints, slope: Callable[[Singles, Ints], Floats | Singles]
