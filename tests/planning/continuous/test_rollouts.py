@@ -149,3 +149,15 @@ def test_the_perceptron_fits_a_product():
         activity = net.forward(x)
         net.descend(activity, activity[-1] - y, 0.02 * (1 - step / 600))
     assert np.std(net(x) - y) < 0.05
+
+
+def test_advice_from_logs_alone_keeps_near_them():
+    # The log stays below the best place, so that more looks better for ever.
+    task = rekwire.Task(spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 1, (1,)), horizon=30)
+    agent = rekwire.auto_agent(task, seed=0)
+    rows = np.random.default_rng(0).uniform([0, -1], [1, 1], (300, 2))
+    agent.learn_from(([x], [u], x - 2, [x + 0.1 * u], False) for x, u in rows)
+    x = 0.0
+    for stage in range(30):
+        x += 0.1 * agent.best_action([x], stage)[0]
+    assert 0.8 < x < 1.2

@@ -73,6 +73,8 @@ class Rollouts(Planner):
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         world = self._current()
+        if not self._episodes:  # advice given so far was the warier kind
+            self._plans, self._estimates = {}, None
         self._episodes += 1
         self._searching = world is None or not world.informed
         if world is not None and world.informed:
@@ -152,7 +154,9 @@ class Rollouts(Planner):
         horizon = self._steps_left(0)
         # A slight discount keeps a plan from putting off a prize until the last step.
         discount = min(max(self.objective.discount, 1e-9), 1 - 0.25 / max(horizon, 25))
-        bonuses = {SEARCH: OPTIMISM * world.reward_range, ADVICE: -CAUTION * world.reward_spread}
+        # A model made from logs alone has never been tested off their paths, so keep to them.
+        charge = CAUTION * world.reward_spread if self._episodes else OPTIMISM * world.reward_range
+        bonuses = {SEARCH: OPTIMISM * world.reward_range, ADVICE: -charge}
         return Problem(world, horizon, discount, bonuses.get(aim, 0.0), bold=aim != ADVICE)
 
     def _steps_left(self, stage: int) -> int:
