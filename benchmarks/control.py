@@ -44,7 +44,7 @@ PARTS = {
         100,
     ),
     "express": ([registered("rekwire/ExpressWorld-v0", 100)], 10, 100),
-    "lander": ([registered("LunarLander-v3", 100)], 4, 100),
+    "lander": ([registered("LunarLander-v3", 100)], 10, 100),
     "first-try": ([written(s, 10) for s in (own.BallOnBeam, own.Reactor, own.Ferry)], 3, 30),
     "variety": (
         [
