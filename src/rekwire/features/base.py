@@ -27,7 +27,7 @@ class Filler(Protocol):
 class Spread(NamedTuple):
     """Turns one basis for all actions into a full vector for each, with zeros elsewhere."""
 
-    filler: Any
+    filler: Filler
     basis: Floats  # scratch
 
     def fill(self, state: Floats, stage: int, out: Floats) -> None:

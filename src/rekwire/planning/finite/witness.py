@@ -85,10 +85,11 @@ class Witness(Saveable):
         # While the agent's own exploration still finds untried actions, nothing does better.
         finding, self._tried_before = tally.tried != self._tried_before, tally.tried
         self._kind, seeking = "own", self.sought is not None
-        if not seeking or objective.refuted or tally.masks_vary:
+        promises_void = bool(objective.refuted) or tally.masks_vary
+        if promises_void or not seeking:
             self.thaw()
-            if objective.epsilon is None or objective.refuted or tally.masks_vary:
-                return
+        if promises_void or not (seeking or objective.epsilon):
+            return
         episode = int(tally.starts.array.sum())
         if self.sought and episode >= max(100, _REVIEW_GROWTH * self._reviewed_at):
             self._reviewed_at = episode
