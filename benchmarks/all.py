@@ -7,8 +7,8 @@ from pathlib import Path
 from harness import arguments
 
 SCRIPTS = (
-    "finite", "certificates", "promises", "scaling", "control", "lock", "ridge", "models",
-    "planning", "learners", "regression", "runs", "workers", "kills", "fuzz",
+    "finite", "certificates", "certify", "promises", "scaling", "control", "lock", "ridge",
+    "models", "planning", "learners", "regression", "runs", "workers", "kills", "fuzz",
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from .agents import KwikRmax as KwikRmax
 from .agents import Rekwire as Rekwire
 from .agents import Sarsa as Sarsa
 from .agents import auto_agent as auto_agent
+from .bounds.proof import Proof as Proof
 from .core.certificate import Certificate as Certificate
 from .core.errors import RekwireError as RekwireError
 from .core.task import Task as Task
@@ -18,8 +19,10 @@ from .experiments import compare as compare
 from .experiments import report as report
 from .regression import KwikRegressor as KwikRegressor
 from .regression import surrogate as surrogate
+from .running.history import Evaluation as Evaluation
 from .running.history import History as History
 from .running.history import Interrupted as Interrupted
+from .running.training import certify as certify
 from .running.training import evaluate as evaluate
 from .running.training import train as train
 from .storage.archive import load as load

@@ -32,7 +32,7 @@ _FLAGS: dict[str, tuple[Any, ...]] = {
     "return_range": (
         _Range,
         "LOW HIGH",
-        "Tighter bounds on the total reward from any step to the end.",
+        "Bounds on the total reward from any step to the end. They let trials bound the mean.",
     ),
     "epsilon": (float, "ERROR", "Explore until values are known this closely."),
     "delta": (float, "RISK", "The chance that a promise fails.  [default: 0.05]"),

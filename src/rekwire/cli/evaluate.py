@@ -7,6 +7,7 @@ import typer
 
 from rekwire.cli.agent_options import Options
 from rekwire.cli.common import EnvArgs, Json, emit, parse_pairs
+from rekwire.core.errors import BrokenAssumptionError
 
 
 def evaluate(
@@ -14,6 +15,17 @@ def evaluate(
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 100,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the episodes.  [default: the run's]")
+    ] = None,
+    return_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            metavar="LOW HIGH",
+            help="Bounds on an episode's total reward, to bound the mean.  [default: the run's]",
+        ),
+    ] = None,
+    delta: Annotated[
+        float | None,
+        typer.Option(metavar="RISK", help="The chance that a bound fails.  [default: the run's]"),
     ] = None,
     env: Annotated[
         str | None,
@@ -30,16 +42,17 @@ def evaluate(
     """Play a run's recommended policy on fresh episodes. The run is unchanged."""
     from rekwire.cli import summary
     from rekwire.experiments.runs.session import Session
-    from rekwire.running import training
 
     typed: dict[str, Any] = {"env": env, "env_args": parse_pairs("--env-arg", env_arg)}
     typed |= {"agent": agent or "", "options": parse_pairs("--option", option)}
     with Session.reopen(folder, typed) as session:
         settings = session.run.settings
         seed = settings.seed if seed is None else seed
-        evaluation = training.evaluate(session.agent, session.env, episodes, seed)
+        evaluation = session.evaluate(episodes, seed, return_range, delta)
         findings = session.findings()
     rows = summary.introduction(settings.env, seed, session.agent)
     rows |= summary.verdict(evaluation, findings)
     result = {"env": settings.env, "seed": seed, "episodes": len(evaluation)}
     emit(as_json, result | summary.as_fields(evaluation, findings), summary.lines(rows))
+    if return_range and evaluation.proof.refuted:
+        raise BrokenAssumptionError(summary.as_flags(evaluation.proof.refuted))

@@ -6,8 +6,9 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
+from rekwire.bounds.proof import Proof
 from rekwire.experiments.runs.findings import Findings, counted, describe, mean_and_error
-from rekwire.running.history import History
+from rekwire.running.history import Evaluation, History
 
 
 def lines(rows: dict[str, str]) -> str:
@@ -43,12 +44,17 @@ def verdict(evaluation: History, findings: Findings) -> dict[str, str]:
     if findings.estimate is not None:
         rows["Start value"] = findings.start_in_words()
     rows["Certificate"] = str(findings.certificate or f"None. {as_flags(findings.obstacle)}")
+    if isinstance(evaluation, Evaluation):
+        rows["Proof"] = as_flags(str(evaluation.proof))
+    elif len(evaluation):  # from a folder, whose policy another version may have played otherwise
+        rows["Proof"] = "None from saved episodes. For one, run rekwire evaluate."
     return rows
 
 
 def as_fields(evaluation: History, findings: Findings) -> dict[str, Any]:
     """`introduction` and `verdict` for JSON."""
     certificate = findings.certificate
+    proof = evaluation.proof if isinstance(evaluation, Evaluation) else None
     return {
         "agent": findings.agent,
         "objective": findings.objective,
@@ -59,4 +65,10 @@ def as_fields(evaluation: History, findings: Findings) -> dict[str, Any]:
         "start": {name: getattr(findings, name) for name in ("estimate", "interval", "value")},
         "certificate": certificate and {**asdict(certificate), "gap": certificate.gap},
         "no_certificate": findings.obstacle or None,
+        "proof": proof and _proof_fields(proof),
     }
+
+
+def _proof_fields(proof: Proof) -> dict[str, Any]:
+    fields = {name: getattr(proof, name) for name in ("lower", "share", "delta", "return_range")}
+    return fields | {"floor": proof.floor(proof.share), "refuted": proof.refuted or None}

@@ -36,7 +36,7 @@ def stray_return(
     return math.nan
 
 
-def _tolerated(bounds: tuple[float, float] | None) -> tuple[float, float]:
+def tolerated(bounds: tuple[float, float] | None) -> tuple[float, float]:
     """`bounds`, widened for the rounding of float32 rewards and long sums."""
     if bounds is None:
         return -math.inf, math.inf
@@ -83,8 +83,8 @@ class Objective(Saveable):
         self.one_start = checks.flag("one_start", one_start)
         self.refuted = ""  # how the data contradicted an assumption, if it has
         self._require_consistency()
-        self.allowed_rewards = _tolerated(self.reward_range)
-        self.allowed_returns = _tolerated(self.return_range)
+        self.allowed_rewards = tolerated(self.reward_range)
+        self.allowed_returns = tolerated(self.return_range)
 
     @property
     def tolerance(self) -> float:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rekwire.bounds.proof import Proof
 from rekwire.core.arrays import Bools, Floats, Ints
 
 
@@ -19,22 +20,25 @@ class History:
     terminated: Bools  # False if a time limit cut the episode
     unknown_steps: Ints  # steps whose result the agent could not predict
 
-    @classmethod
-    def blank(cls, episodes: int) -> Self:
+    @staticmethod
+    def blank(episodes: int) -> "History":
         """A history of zeros."""
-        return cls(*(np.zeros(episodes, dtype) for dtype in (float, np.int64, bool, np.int64)))
+        return History(*(np.zeros(episodes, dtype) for dtype in (float, np.int64, bool, np.int64)))
 
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
+    @staticmethod
+    def join(parts: Sequence["History"]) -> "History":
         """The episodes of `parts`, one after another."""
-        parts = [cls.blank(0), *parts]
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+        columns = zip(*(part._arrays() for part in [History.blank(0), *parts]), strict=True)
+        return History(*map(np.concatenate, columns))
+
+    def _arrays(self) -> tuple[Any, ...]:
+        return self.returns, self.lengths, self.terminated, self.unknown_steps
 
     def __len__(self) -> int:
         return len(self.returns)
 
-    def __getitem__(self, episodes: slice) -> Self:
-        return type(self)(*(getattr(self, field.name)[episodes] for field in fields(self)))
+    def __getitem__(self, episodes: slice) -> "History":
+        return History(*(array[episodes] for array in self._arrays()))
 
     @property
     def mean(self) -> float:
@@ -56,6 +60,16 @@ class History:
             f"History({len(self):,} episodes, mean return {self.mean:.4g} ± {self.stderr:.2g}, "
             f"{self.cut:,} cut by the time limit)"
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(History):
+    """Fresh episodes of one policy, and what they prove. A slice or a join is a plain `History`."""
+
+    proof: Proof
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.proof}"
 
 
 class Interrupted(KeyboardInterrupt):

@@ -73,7 +73,7 @@ class Learning:
 
 
 def policy_of(agent: Any) -> Any:
-    """What `agent` recommends, for use before it learns again."""
+    """What `agent` recommends, for use before it learns again. It may be a policy already."""
     method = getattr(agent, "policy", None)
     if getattr(method, "__func__", None) is Agent.policy:
         return agent.policy(frozen=False)
@@ -84,9 +84,22 @@ def policy_of(agent: Any) -> Any:
         and hasattr(policy := method(), "reset")
     ):
         return policy
-    if not hasattr(agent, "best_action"):
-        raise BadValueError(f"{agent!r:.80} is not an agent: it has no best_action() or policy().")
-    return Policy(agent.best_action, None)
+    if hasattr(agent, "best_action"):
+        return Policy(agent.best_action, None)
+    if isinstance(agent, Policy):
+        return agent
+    try:
+        inspect.signature(agent).bind("observation", "stage")
+    except (TypeError, ValueError):
+        is_function = False
+    else:
+        is_function = not isinstance(agent, type)
+    if not is_function:
+        raise BadValueError(
+            f"{agent!r:.80} is not an agent: it has no best_action() or policy(). Nor is it a "
+            "function of (observation, stage)."
+        )
+    return Policy(lambda observation, stage, info: agent(observation, stage), None)
 
 
 class Recommending(Learning):

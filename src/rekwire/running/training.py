@@ -1,4 +1,4 @@
-"""`train` and `evaluate`."""
+"""`train`, `evaluate` and `certify`."""
 
 import logging
 import math
@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from rekwire.agents.base import Agent
+from rekwire.bounds.proof import Proof, declared_range
 from rekwire.core import checks
 from rekwire.core.atomic import many_atomic_calls
 from rekwire.core.errors import BadValueError, BrokenAssumptionError
-from rekwire.core.objective import DEFAULT_HORIZON
+from rekwire.core.objective import DEFAULT_HORIZON, Range
 from rekwire.core.random import derive_seeds
 from rekwire.core.task import time_limit
 from rekwire.running import fused, stepped
-from rekwire.running.history import History, Interrupted
+from rekwire.running.history import Evaluation, History, Interrupted
 from rekwire.running.loop import play
 from rekwire.running.progress import patient_interrupt, progress_bar
 
@@ -86,10 +87,51 @@ def evaluate(
     episodes: int = 100,
     seed: int | None = None,
     *,
+    return_range: Range = None,
+    delta: float | None = None,
     progress: bool | None = None,
-) -> History:
-    """Play `agent.policy()` on episodes that training never sees. The agent is unchanged."""
-    return _Run(agent, env, checks.whole("episodes", episodes), seed, False).finish(progress, None)
+) -> Evaluation:
+    """Play `agent.policy()` on episodes that training never sees. The agent is unchanged.
+
+    The result's `proof` is that of `certify`, by default at the agent's own `delta`. A return
+    outside the range raises no error here: the proof then says so, and does not bound the mean.
+    """
+    run = _Run(agent, env, checks.whole("episodes", episodes), seed, False)
+    if is_ours := isinstance(agent, Agent):
+        trained, delta = agent.episodes, agent.objective.delta if delta is None else delta
+        if return_range is None:
+            return_range = declared_range(agent.objective, run.limit)
+    delta = checks.probability("delta", 0.05 if delta is None else delta)
+    return_range = None if return_range is None else checks.interval("return_range", return_range)
+    history = run.finish(progress, None)
+    # If another thread has trained the agent meanwhile, no one policy earned these returns.
+    returns = history.returns[:0] if is_ours and agent.episodes != trained else history.returns
+    return Evaluation(**vars(history), proof=Proof(returns, run.limit, return_range, delta))
+
+
+def certify(
+    agent: Any,
+    env: Any,
+    episodes: int = 100,
+    seed: int | None = None,
+    return_range: Range = None,
+    delta: float = 0.05,
+    *,
+    progress: bool | None = None,
+) -> Proof:
+    """Bound what a policy earns, from fresh episodes alone. The agent is unchanged.
+
+    `agent` may also be a policy, or a function (observation, stage) -> action. `return_range`
+    bounds the plain sum of an episode's rewards; without it, the agent's declared ranges stand
+    in. A return outside the range raises an error, whose `proof` keeps the returns and floors.
+    """
+    options: dict[str, Any] = {"return_range": return_range, "delta": delta, "progress": progress}
+    proof = evaluate(agent, env, episodes, seed, **options).proof
+    if proof.refuted:
+        error = BrokenAssumptionError(proof.refuted)
+        vars(error)["proof"] = proof  # the episodes may have been dear
+        raise error
+    return proof
 
 
 class _Run:

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from rekwire.agents.base import Agent
+from rekwire.bounds.proof import Proof
 from rekwire.core import checks
 from rekwire.core.errors import BadValueError
 from rekwire.core.files import InUseError, PathLike
+from rekwire.core.objective import Range
 from rekwire.core.random import ENV_SEEDS
 from rekwire.core.task import Task
 from rekwire.experiments.runs import outputs
@@ -22,7 +24,7 @@ from rekwire.experiments.runs.findings import Findings, describe, number
 from rekwire.experiments.runs.folder import AGENT_FILE, Run, checkpoint_file, holds_run
 from rekwire.experiments.runs.settings import Settings
 from rekwire.running import fused
-from rekwire.running.history import History, Interrupted
+from rekwire.running.history import Evaluation, History, Interrupted
 from rekwire.running.progress import patient_interrupt, progress_bar
 from rekwire.running.training import MAX_EPISODES, MAX_EPISODES_UNTIL_GAP, evaluate, train
 from rekwire.storage import archive
@@ -151,13 +153,28 @@ class Session:
         if evaluation is None:
             evaluation = default_evaluation(self.env, len(run.history))
         if evaluation not in (0, len(run.evaluation)):
-            seed = run.settings.seed
-            run.evaluation = evaluate(self.agent, self.env, evaluation, seed, progress=progress)
+            run.evaluation = self.evaluate(evaluation, run.settings.seed, progress=progress)
         if run.folder:
             if not len(run.sample.observations):
                 run.sample.watch(self.env).reset(seed=run.settings.seed % ENV_SEEDS)
             run.checkpoint(self.agent)
             run.export()
+
+    def evaluate(
+        self,
+        episodes: int,
+        seed: int,
+        return_range: Range = None,
+        delta: float | None = None,
+        progress: bool | None = None,
+    ) -> Evaluation:
+        """Fresh episodes of the policy. What the run declared holds only on its own environment."""
+        options: dict[str, Any] = {"return_range": return_range, "delta": delta}
+        found = evaluate(self.agent, self.env, episodes, seed, progress=progress, **options)
+        if self._is_moved and return_range is None:
+            proof = found.proof
+            return replace(found, proof=Proof(proof.returns, proof.steps, None, proof.delta))
+        return found
 
     def findings(self) -> Findings:
         """What the agent knows of the state that the run's seed starts in."""
