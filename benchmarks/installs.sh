@@ -8,7 +8,7 @@ set -euo pipefail
 
 NEWEST_PYTHON=${NEWEST_PYTHON:-3.15}
 OLDEST_PYTHON=${OLDEST_PYTHON:-3.11}
-QUICK="tests/running/test_fixtures.py tests/test_limits.py tests/compat tests/cli/test_train.py"
+QUICK="tests/storage/test_fixtures.py tests/test_limits.py tests/compat tests/cli/test_train.py"
 QUICK+=" tests/cli/test_regress.py tests/experiments/test_reporting.py"
 read -ra TESTS <<<"${TESTS:-$QUICK}"
 
@@ -28,7 +28,7 @@ install() { # name, Python, then the arguments of `uv pip install`
     uv venv -q --python "$2" "$1"
     uv pip install -q --python "$1" "${@:3}"
     echo "$("$1/bin/python" --version), $(uv pip freeze -q --python "$1" |
-        grep -E '^(gymnasium|numba|numpy|scipy|typer|river|scikit-learn)==' | xargs)"
+        grep -E '^(gymnasium|jax|optax|numba|numpy|scipy|typer|river|scikit-learn)==' | xargs)"
 }
 
 job() { "$@" train FrozenLake8x8-v1 --seed 0 --json; }

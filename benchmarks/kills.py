@@ -31,14 +31,17 @@ RUNS = (
     "Taxi-v4 --episodes 20",
     "CliffWalking-v1 --agent rmax --episodes 20 --horizon 100",
     "rekwire/ContCombLock-v0 --agent rekwire --episodes 300",
-    "MountainCar-v0 --episodes 3",
+    "MountainCar-v0 --agent rekwire --episodes 3",
     "FrozenLake-v1 --agent sarsa --episodes 200",
 )
+# JAX hangs after a fork, so these start a new process each time, and come last.
+NETWORK_RUNS = ("MountainCar-v0 --episodes 3",)
 WAYS = ("at a random moment", "in the middle of a save", "by a full disk")
 
 
 def train(arguments: str, folder: Path, room: int | None = None) -> None:
     """The command. With `room`, writing past that size of a file fails, as on a full disk."""
+    session.CHECKPOINT_SECONDS = 0  # as many saves as possible, for the kills to hit
     if room is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     words = ["train", *arguments.split(), "--eval-episodes", "5", "--out", str(folder), "--resume"]
@@ -61,14 +64,18 @@ def drafts(folder: Path) -> set[Path]:
     return {*folder.glob(".*.partial"), *folder.glob("snapshots/.*.partial")}
 
 
+def start(arguments: str, folder: Path, room: int | None = None) -> Any:
+    context = multiprocessing.get_context("spawn" if arguments in NETWORK_RUNS else "fork")
+    child = context.Process(target=train, args=(arguments, folder, room))
+    child.start()
+    return child
+
+
 def interrupt(way: str, arguments: str, folder: Path, seconds: float, size: int) -> bool | None:
     """Start or resume the run and stop it. Whether that happened `way`; None if it finished."""
     room = random.randrange(size) if way == WAYS[2] else None
-    child = multiprocessing.get_context("fork").Process(
-        target=train, args=(arguments, folder, room)
-    )
     old_drafts = drafts(folder)
-    child.start()
+    child = start(arguments, folder, room)
     child.join(random.uniform(0, seconds) if room is None else None)
     while way == WAYS[1] and child.is_alive() and not drafts(folder) - old_drafts:
         time.sleep(1e-4)
@@ -81,24 +88,22 @@ def interrupt(way: str, arguments: str, folder: Path, seconds: float, size: int)
     return way != WAYS[1] or bool(drafts(folder) - old_drafts)
 
 
-def main() -> None:
-    quick = harness.arguments(__doc__).quick
-    runs, wanted = (RUNS[:1], 3) if quick else (RUNS, 100)
-    session.CHECKPOINT_SECONDS = 0  # as many saves as possible, for the kills to hit
+def measure(runs: tuple[str, ...], wanted: int) -> None:
+    """Stop the `runs` in turn, until each way has been tried `wanted` times."""
     random.seed(0)
     stops, unsaved, finished = Counter[str](), Counter[str](), 0
     with tempfile.TemporaryDirectory() as scratch:
         unbroken = {}
         for index, arguments in enumerate(runs):
-            for folder in (Path(scratch, f"compiling-{index}"), Path(scratch, f"whole-{index}")):
-                started = time.perf_counter()
-                train(arguments, folder)
+            train(arguments, Path(scratch, f"compiling-{index}"))
+            folder, started = Path(scratch, f"whole-{index}"), time.perf_counter()
+            start(arguments, folder).join()
             size = (folder / AGENT_FILE).stat().st_size
-            unbroken[arguments] = result(folder), (time.perf_counter() - started) / 2, size
+            unbroken[arguments] = (time.perf_counter() - started) / 2, size, result(folder)
         for arguments in itertools.cycle(runs):
             if min(stops[way] for way in WAYS) >= wanted:
                 break
-            expected, seconds, size = unbroken[arguments]
+            seconds, size, expected = unbroken[arguments]
             folder, was_saved = Path(scratch, str(finished)), False
             for _ in range(6):
                 way = min(WAYS, key=lambda way: (stops[way], random.random()))
@@ -120,4 +125,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    options = harness.arguments(__doc__, ("compiled", "networks"))
+    if "compiled" in options.parts:
+        measure(*((RUNS[:1], 3) if options.quick else (RUNS, 100)))
+    if "networks" in options.parts:
+        measure(NETWORK_RUNS, 1 if options.quick else 5)

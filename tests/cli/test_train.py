@@ -200,7 +200,8 @@ def test_help_loads_no_heavy_library():
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_killed_runs_open_and_resume_to_the_unbroken_result():
     script = Path(__file__).parents[2] / "benchmarks" / "kills.py"
-    done = subprocess.run([sys.executable, script, "--quick"], capture_output=True, text=True)
+    command = [sys.executable, script, "compiled", "--quick"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "equal the unbroken ones" in done.stdout
 
