@@ -17,7 +17,7 @@ work=$(mktemp -d)
 trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT
 cd "$work"
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 UV_LINK_MODE=copy TIMEFORMAT="  %U s + %S s of CPU"
-unset NUMBA_CACHE_DIR PYTHONPATH
+unset NUMBA_CACHE_DIR PYTHONPATH PYTHONDONTWRITEBYTECODE
 
 git clone -q "$repository" source
 uv build -q --wheel --out-dir dist source
