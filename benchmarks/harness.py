@@ -1,6 +1,9 @@
 """What the benchmark scripts share: their flag, their clock and their tables."""
 
 import argparse
+import json
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -25,6 +28,22 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
         work()
         times.append(time.process_time() - started)
     return min(times)
+
+
+# A child inherits its parent's peak memory, so it is started by a small process.
+_MEASURE = """
+import json, resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, capture_output=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps([used.ru_utime + used.ru_stime, used.ru_maxrss]))
+"""
+
+
+def measured(*words: object) -> tuple[float, int]:
+    """The CPU seconds and peak MB of Python, run with these arguments."""
+    command = [sys.executable, "-c", _MEASURE, *map(str, words)]
+    seconds, peak = json.loads(subprocess.check_output(command))
+    return seconds, peak >> (20 if sys.platform == "darwin" else 10)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,16 +1,13 @@
 """KwikRegressor against River on five public data sets; the command; the surrogate."""
 
-import json
 import math
-import subprocess
-import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import arguments, cpu_seconds, table
+from harness import arguments, cpu_seconds, measured, table
 from river import linear_model, preprocessing, tree
 
 import rekwire
@@ -141,23 +138,14 @@ def speed(quick):
     table("CPU µs to predict and learn a row", ["stream", "rekwire", "River", "ratio"], lines())
 
 
-# A child inherits its parent's peak memory, so the command is started by a small process.
-MEASURE = """
-import json, resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "rekwire", *sys.argv[1:]], check=True, capture_output=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps([used.ru_utime + used.ru_stime, used.ru_maxrss]))
-"""
-
-
 def command(quick):
     def measure(path):
         words = ["regress", path, "--target", "y", "--out", path.with_name("out.csv")]
-        seconds, peak = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, *words]))
-        return f"{seconds:.1f}", peak >> (20 if sys.platform == "darwin" else 10)
+        seconds, peak = measured("-m", "rekwire", *words)
+        return f"{seconds:.1f}", peak
 
     def lines(folder):
-        for size in (10_000,) if quick else (100_000, 1_000_000, 3_000_000):
+        for size in (10_000,) if quick else (100_000, 1_000_000):
             rng = np.random.default_rng(0)
             frame = pd.DataFrame(rng.random((size, 6)).round(5), columns=list("abcdef"))
             shop = rng.integers(20, size=size)
@@ -170,7 +158,9 @@ def command(quick):
             frame.to_parquet(folder / "rows.parquet")
             yield f"{size:,}", *measure(folder / "rows.csv"), *measure(folder / "rows.parquet")
 
-    rekwire.KwikRegressor().run([], np.arange(100.0))  # so that compiling is not timed
+    model = rekwire.KwikRegressor()  # so that compiling is not timed
+    model.learn_many({"x": np.arange(100.0)}, np.arange(100.0))
+    model.expected_error()
     with tempfile.TemporaryDirectory() as folder:
         header = ["rows", "CSV: CPU s", "peak MB", "Parquet: CPU s", "peak MB"]
         table("rekwire regress", header, lines(Path(folder)))
@@ -222,8 +212,27 @@ def surrogate(quick):
     table("Surrogate", header, map(line, (projectile, friedman, ishigami, hartmann, creased)))
 
 
+def optimisers(quick):
+    from scipy.optimize import minimize, rosen
+
+    def line(method):
+        rng, wrapped = np.random.default_rng(0), rekwire.surrogate(0.1)(rosen)
+        for x in rng.uniform(-2, 2, (500, 2)):
+            wrapped(x)
+        starts = rng.uniform(-2, 2, (4 if quick else 40, 2))
+        ends = [[minimize(f, x, method=method).x for x in starts] for f in (wrapped, rosen)]
+        return method, *(np.abs(np.array(ends) - 1).max(axis=2) > 0.05).sum(axis=1)
+
+    methods = "L-BFGS-B", "SLSQP", "Nelder-Mead", "Powell"
+    table(
+        "Runs that miss Rosenbrock's minimum", ["method", "surrogate", "plain"], map(line, methods)
+    )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (intervals, accuracy, speed, command, surrogate)}
+    parts = {
+        part.__name__: part for part in (intervals, accuracy, speed, command, surrogate, optimisers)
+    }
     options = arguments(__doc__, list(parts))
     for name in options.parts:
         parts[name](options.quick)

@@ -116,6 +116,7 @@ TRIALS = {
         lambda n: rekwire.surrogate(1.0)(lambda x: 0.0)(np.zeros(n)),
         "is 100",
     ),
+    "`surrogate`: numbers in a result": (lambda n: rekwire.surrogate(1.0)(np.ones)(n), "is 1,000"),
     "`train`: episodes in a call": (
         lambda n: rekwire.train(KwikRmax(task()), task(), n),
         "100,000,000",

@@ -1,16 +1,14 @@
 import csv
 import datetime
-import gzip
 import json
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import typer
-from pyarrow import parquet
 from typer.testing import CliRunner
 
+import rekwire
 from rekwire import KwikRegressor, RekwireError
 from rekwire.cli.regress import regress
 
@@ -40,8 +38,8 @@ def lines(count=200):
     return ["day,city,load,y", *(",".join(map(str, row.values())) for row in records(count))]
 
 
-def command(*arguments):
-    result = CliRunner().invoke(app, [*arguments], catch_exceptions=False)
+def command(*arguments, **options):
+    result = CliRunner().invoke(app, [*arguments], catch_exceptions=False, **options)
     assert result.exit_code == 0, result.output
     return result.stdout
 
@@ -77,79 +75,15 @@ def test_it_predicts_each_row_as_the_library_does_before_learning_it():
     )
 
 
-def european(rows):
-    return [row.replace(",", ";").replace(".", ",") for row in rows]
-
-
-def restyled(day="{}", load="{}"):
-    return ["day,city,load,y"] + [
-        f'{day.format(r["day"])},{r["city"]},"{load.format(r["load"])}",{r["y"]}' for r in records()
-    ]
-
-
-FORMS = {
-    "spreadsheet": (
-        ["\ufeffPlant 7 export", "", *european(lines())],
-        "--skip-lines 2 --delimiter ; --decimal ,",
-        "skip-lines",
-    ),
-    "semicolons": ([row.replace(",", ";") for row in lines()], "--delimiter ;", "--delimiter ';'"),
-    "thousands": (restyled(load="{:,}"), "--thousands ,", "line 2: '2,092.4'.*--thousands"),
-    "day first": (restyled(day="{:%d/%m/%Y}"), "--date-format %d/%m/%Y", "line 2.*--date-format"),
-    "month names": (restyled(day="{:%d-%b-%y}"), "--date-format %d-%b-%y", "--date-format"),
-    "cp1252": (
-        "\n".join(lines()).encode("cp1252"),
-        "--encoding cp1252",
-        "line 3: not utf-8.*--encoding",
-    ),
-    "utf-16": ("\n".join(lines()).encode("utf-16"), "--encoding utf-16", "--encoding"),
-    "windows": (("\ufeff" + "\r\n".join(lines()) + "\r\n,,,\r\n\r\n").encode(), "", None),
-    "padded": ([row.replace(",", " , ") for row in lines()], "", None),
-    "midnight": (restyled(day="{:%Y/%m/%d} 01:00:00+01:00"), "", None),
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_a_file_is_read_right_or_the_error_names_the_option(form):
-    content, options, message = FORMS[form]
-    run(lines())
-    expected = written("actual", "prediction", "reason")
-    run(content, *options.split())
-    assert written("actual", "prediction", "reason") == expected
-    if message:
-        with pytest.raises(RekwireError, match=message):
-            run(content)
-
-
-def test_a_decimal_comma_is_never_a_category():
-    with pytest.raises(RekwireError, match=r"line 2: '1,5' in column 'x'.*--decimal"):
-        run(["x;y", "1,5;3", "2,5;4"], "--delimiter", ";")
-
-
-def test_a_point_that_may_separate_thousands_needs_an_option():
-    content = ["x;y", "1;987", "2;1.234"]
-    with pytest.raises(RekwireError, match=r"line 3.*--thousands"):
-        run(content, "--delimiter", ";")
-    run(content, "--delimiter", ";", "--decimal", ",", "--thousands", ".")
-    assert written("actual") == [["987"], ["1234"]]
-
-
 def test_an_accent_is_one_category_however_it_is_composed():
     run([row.replace("ø", "\u00e9") for row in lines()] + ["2024-07-19,Tromse\u0301,900,"])
     assert float(written("prediction")[-1][0]) == pytest.approx(10, abs=0.3)
 
 
-def test_parquet_and_gzip_give_the_same_result():
-    expected = run(lines())
-    parquet.write_table(pa.Table.from_pylist(records()), "data.parquet")
-    assert run(None, name="data.parquet") == expected
-    assert run(gzip.compress("\n".join(lines()).encode()), name="data.csv.gz") == expected
-
-
 def test_rows_that_cannot_be_learned_are_counted_and_leave_no_trace():
     run(lines())
     expected = written("prediction")[100:]
-    odd = ["2024-04-10,Oslo,nan,1", "2024-04-10,Oslo,900,inf", "", "2024-04-10,Oslo,900,"]
+    odd = ["2024-04-10,Oslo,-inf,1", "2024-04-10,Oslo,900,inf", "", "2024-04-10,Oslo,900,"]
     result = run(lines()[:101] + odd + lines()[101:])
     counts = [result[key] for key in ("rows", "skipped", "predicted_only", "blank_lines")]
     assert counts == [203, 2, 1, 1]
@@ -160,17 +94,6 @@ def test_rows_that_cannot_be_learned_are_counted_and_leave_no_trace():
         ["105", ""],
     ]
     assert float(written("prediction")[102][0]) == pytest.approx(9, abs=0.5)
-
-
-@pytest.mark.parametrize("bad", ["a,oops,1", "a,1", "a,1,2,3"])
-def test_line_numbers_hold_past_blank_lines_quoted_breaks_and_blocks(bad):
-    filler = [f"{'a' * 300},{i % 9},{i % 7}" for i in range(8000)]
-    content = ["note,x,y", '"two\nlines",1,2', "", " ", *filler, bad, "a,1,2", bad]
-    with pytest.raises(RekwireError, match="line 8006: "):
-        run(content)
-    result = run(content, "--skip-bad-rows")
-    assert [row["line"] for row in result["first_skipped"]] == [8006, 8008]
-    assert written("line") == [[str(line)] for line in (2, *range(6, 8009))]
 
 
 def test_a_saved_model_continues_on_the_next_file():
@@ -185,6 +108,55 @@ def test_a_saved_model_continues_on_the_next_file():
         command("data.csv", "--target", "load", "--load", "model")
 
 
+def line(count, seed):
+    rng = np.random.default_rng(seed)
+    x, shop = rng.uniform(0, 10, count), rng.integers(20, size=count)
+    y = 10 * x + 3 * shop + rng.normal(0, 4, count)
+    return [(a, f"s{b}", c) for a, b, c in zip(x.tolist(), shop, y.tolist(), strict=True)]
+
+
+def text_of(header, rows):
+    return [header, *(",".join(map(str, row)) for row in rows)]
+
+
+@pytest.mark.parametrize("twist", ["sorted", "typo"])
+def test_a_file_without_the_target_is_scored_as_the_summary_foretold(twist):
+    rows, fresh = line(600, 0), line(1000, 1)
+    rows = sorted(rows, key=lambda row: row[2]) if twist == "sorted" else [*rows, (5, "s1", 9900)]
+    expected = run(text_of("x,shop,y", rows), "--save", "model")["expected"]["similar"]
+    scored = [(f"={i}", shop, x, "?!" if i else 7) for i, (x, shop, _) in enumerate(fresh)]
+    piped = "\n".join(text_of("ID,Shop,X,note", scored))
+    text = command("-", "--load", "model", "--out", "out.csv", "--keep", "id", input=piped)
+    assert "Unused     ID, note" in text
+    assert written("ID") == [[f"'={i}"] for i in range(1000)]
+    low, middle, high = np.array(written("low", "prediction", "high"), float).T
+    y = np.array([row[2] for row in fresh])
+    assert np.abs(middle - y).mean() < 3.5
+    assert 0.92 < ((low <= y) & (y <= high)).mean() < 0.98
+    assert expected["median_error"] == pytest.approx(np.median(np.abs(middle - y)), rel=0.15)
+
+    judged = run(text_of("x,shop,y", fresh), "--load", "model", "--no-learn", "--save", "model")
+    assert judged["mae"] == pytest.approx(np.abs(middle - y).mean())
+    assert (judged["learned"], rekwire.load("model").rows) == (0, len(rows))
+    with pytest.raises(RekwireError, match="no column 'shop'"):
+        run(["x,id", "1,2"], "--load", "model")
+
+
+def test_rows_without_a_target_are_scored_by_all_the_others():
+    rows = line(700, 0)
+    blanked = [(x, shop, "") for x, shop, _ in rows[:100]]
+    run(text_of("x,shop,y", blanked[:50] + sorted(rows[100:], key=lambda r: r[2]) + blanked[50:]))
+    answers = np.array((found := written("prediction"))[:50] + found[-50:], float).ravel()
+    assert np.abs(answers - [row[2] for row in rows[:100]]).mean() < 3.8
+
+
+def test_codes_are_the_same_with_and_without_a_decimal_point():
+    run(text_of("code,y", [(i % 4, i % 2) for i in range(80)]), "--category", "code", "--save", "m")
+    run(["code", "1.0", "2.0"], "--load", "m")
+    assert np.array(written("prediction"), float).ravel() == pytest.approx([1, 0], abs=0.01)
+    assert rekwire.load("m").predict_one({"code": 3.0}) == pytest.approx(1, abs=0.01)
+
+
 def test_an_identifier_column_does_not_make_rows_unknown():
     result = run([f"id,{lines()[0]}"] + [f"u{i},{row}" for i, row in enumerate(lines(500)[1:])])
     assert result["share_answered"] > 0.9
@@ -195,7 +167,7 @@ def test_no_error_is_reported_without_answers():
     run(lines())
     text = command("data.csv", "--target", "y", "--tolerance", "1e-6")
     assert "Answered   0.0%" in text
-    assert "MAE" not in text
+    assert "RMSE" not in text
 
 
 @pytest.mark.parametrize(
@@ -203,12 +175,8 @@ def test_no_error_is_reported_without_answers():
     [
         (["a,b", "1,2"], "no column 'y'. Columns found: 'a', 'b'"),
         (["x,y", ""], "no rows"),
-        (b"", "Empty"),
-        (["x,y", "a" * 3_000_000 + ",1"], "limit of 1 MiB"),
-        (["x,x,y", "1,2,3"], "2 columns named 'x'"),
-        (["x,y", "$5,1", "$6,2"], "line 2.*symbols"),
+        (["x,y", "1,", "2,"], "no row with a target"),
         (["x,y", "1,high"], "line 2: 'high' in column 'y'"),
-        (["y,x", "1,a", '2,"b', "3,c", "4,d"], "line 3: a quote"),
         (bytes(range(256)) * 9, "data.csv"),
     ],
 )

@@ -1,7 +1,9 @@
 import pytest
 
 pytest.importorskip("river")
-from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
+import numpy as np
+from regression_data import wandering
+from river import checks, datasets, evaluate, linear_model, metrics, preprocessing, stream
 
 from rekwire.compat.river import KwikRegressor
 
@@ -17,6 +19,18 @@ def test_in_a_pipeline_it_beats_rivers_bayesian_regression():
         return evaluate.progressive_val_score(datasets.TrumpApproval(), model, metrics.MAE()).get()
 
     assert error(KwikRegressor()) < error(linear_model.BayesianLinearRegression())
+
+
+def test_intervals_hold_when_labels_come_late():
+    x, y = wandering(2000, 0)
+    rows, model, covered = [({"x": a}, b) for a, b in zip(x, y, strict=True)], KwikRegressor(), []
+    for i, row, label in stream.simulate_qa(rows, None, 24):
+        if label is not None:
+            model.learn_one(row, label)
+        elif interval := model.predict_interval_one(row):
+            covered.append(interval[0] <= y[i] <= interval[1])
+    assert len(covered) > 1900
+    assert 0.92 < np.mean(covered) < 0.98
 
 
 def test_a_pipeline_names_its_step_kwikregressor():

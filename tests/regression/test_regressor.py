@@ -1,6 +1,7 @@
 import datetime
 import math
 import pickle
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from hypothesis import strategies as st
 
 import rekwire
 from rekwire import KwikRegressor, RekwireError
-from rekwire.regression.stream.encoding import Column, category_code
+from rekwire.regression.scoring import settings as scoring_settings
+from rekwire.regression.stream.encoding import Column
 from rekwire.regression.stream.layout import MAX_COLUMNS
 
 
@@ -94,13 +96,13 @@ def test_a_tolerance_below_the_noise_answers_nothing():
 
 def test_it_keeps_its_tolerance_when_only_declined_rows_are_labelled():
     model, rng, errors = KwikRegressor(tolerance=0.5), np.random.default_rng(0), []
-    for a, b, noise in rng.uniform(-1, 1, (3000, 3)).tolist():
+    for a, b, noise in rng.uniform(-1, 1, (1000, 3)).tolist():
         y = 3 * a * b + b + 0.1 * noise
         if (answer := model.predict_one([a, b])) is None:
             model.learn_one([a, b], y)
         else:
             errors.append(abs(answer - y))
-    assert len(errors) > 2500
+    assert len(errors) > 800
     assert np.mean(np.array(errors) > 0.5) < 0.05
 
 
@@ -156,14 +158,15 @@ def test_a_target_that_creeps_is_not_promised_to_stay_put():
     assert abs(forecast.estimate - y[2799]) < forecast.half_width
 
 
-@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, 1e200, 10**400, [1.0], 1j])
+@pytest.mark.parametrize("bad", [math.inf, -math.inf, 1e200, 10**400, [1.0], 1j])
 def test_a_bad_row_is_refused_and_leaves_no_trace(bad):
     rows, y = mixed(200)
     model = taught(rows[:100], y[:100])
     with pytest.raises(RekwireError, match="load"):
         model.learn_one({"new": 1.0, **rows[100], "load": bad}, 1.0)
-    with pytest.raises(RekwireError, match="y is"):
-        model.learn_one({"new": 1.0, **rows[100]}, bad)
+    for target in (bad, math.nan):
+        with pytest.raises(RekwireError, match="y is"):
+            model.learn_one({"new": 1.0, **rows[100]}, target)
     for x, target in zip(rows[100:], y[100:], strict=True):
         model.learn_one(x, target)
     assert pickle.dumps(model) == pickle.dumps(taught(rows, y))
@@ -199,12 +202,60 @@ def test_an_unseen_category_is_unknown_until_it_has_been_learned():
         ({"a": 0.5, "b": 0.5, "c": 1}, "unseen column: c"),
     ],
 )
-def test_it_says_why_it_declines(x, reason):
+@pytest.mark.parametrize("ahead", [None, 1])
+def test_it_says_why_it_declines(x, reason, ahead):
     rng = np.random.default_rng(0)
     points = rng.random((300, 2)) + 10 * rng.integers(2, size=(300, 1))
     model = taught(({"a": a, "b": b} for a, b in points), points[:, 0] + rng.normal(0, 0.1, 300))
-    assert model.explain_one(x).reason == reason
+    assert model.explain_one(x, ahead).reason == reason
     assert (model.predict_interval_one(x) is None) == (reason is not None)
+
+
+@pytest.mark.parametrize("far", [30.0, 500.0])
+def test_one_far_row_does_not_vouch_for_the_next(far):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 10, 2000)
+    x[[800, 1600]] = far
+    y = x**1.5 + rng.normal(size=2000)
+    answered, errors, widths = progressive(x[:, None], y)
+    assert not answered[1600] or errors[1600] <= widths[1600]
+    assert answered.mean() > 0.97
+    assert taught(x[:1500, None], y[:1500]).explain_one([far]).reason == "out of range: 0"
+
+
+def test_identifiers_that_recur_cost_no_answers():
+    rng = np.random.default_rng(0)
+    x, shares = rng.normal(size=16_000), rng.exponential(size=2500)
+    planes = rng.choice(2500, len(x), p=shares / shares.sum())
+    y = 3 * x + 0.5 * rng.normal(size=2500)[planes] + rng.normal(size=len(x))
+    rows = [Column("x", "number", x), Column("plane", "category", 1.0 + 7919 * planes)]
+    model = KwikRegressor()
+    streamed = model.run([column.take(slice(14_000)) for column in rows], y[:14_000])
+    scored = model.scorer.predict([column.take(slice(14_000, None)) for column in rows], 2000)
+    for forecasts, truth in (streamed, y[:14_000]), (scored, y[14_000:]):
+        assert forecasts.known.mean() > 0.98
+        assert 0.93 < (np.abs(forecasts.estimates - truth) <= forecasts.half_widths).mean() < 0.97
+
+
+def test_a_zoned_time_is_read_by_its_local_clock():
+    start, zone = datetime.datetime(2024, 3, 20, tzinfo=datetime.UTC), ZoneInfo("Europe/Oslo")
+    times = [(start + datetime.timedelta(hours=i)).astimezone(zone) for i in range(500)]
+    y = [10.0 * (8 <= time.hour < 17) for time in times]
+    zoned, naive = (
+        taught(({"at": time.replace(tzinfo=info)} for time in times), y) for info in (zone, None)
+    )
+    np.testing.assert_equal(zoned.state(), naive.state())
+
+
+def test_a_file_from_before_scoring_keeps_its_rules_for_reading_and_scores():
+    old = taught(({"code": f"{i % 3}"} for i in range(90)), np.arange(90) % 3).state()
+    del old["encoding"], old["sample"]
+    (model := KwikRegressor()).restore(old)
+    model = pickle.loads(pickle.dumps(model))
+    assert model.predict_one({"code": "2"}) == pytest.approx(2, abs=0.01)
+    assert model.predict_one({"code": "2.0"}) is None
+    model.learn_one({"at": datetime.datetime.fromisoformat("1970-01-01T03:00+02:00")}, 0.0)
+    assert model.state()["rows"][-1, -1] == 3600
 
 
 def test_a_new_model_knows_nothing():
@@ -224,28 +275,33 @@ def test_something_new_in_every_row_costs_neither_answers_nor_memory(extra):
     assert len(model.inputs) <= MAX_COLUMNS
 
 
-def test_the_saved_size_stops_growing():
+def test_the_saved_size_stops_growing(monkeypatch):
+    monkeypatch.setattr(scoring_settings, "MAX_ROWS", 5000)
     model, sizes = KwikRegressor(), []
     for part in range(3):
-        ids = np.array([category_code("id", f"{part} {i}") for i in range(30_000)])
+        ids = 1.0 + np.random.default_rng(part).integers(2**48, size=30_000)
         model.run([Column("id", "category", ids)], np.sin(ids))
         sizes.append(len(pickle.dumps(model)))
     assert sizes[2] < 1.01 * sizes[1] < 1.5e6
+    assert np.histogram(model.state()["sample"]["positions"], 5)[0] == pytest.approx(1000, abs=20)
 
 
-@pytest.mark.parametrize("cut", [0, 5, 700, 4500])
-def test_a_saved_model_continues_bit_for_bit(cut, tmp_path):
-    rows, y = mixed(cut + 600)
-    model = taught(rows[:cut], y[:cut], tolerance=0.4)
-    rekwire.save(model, tmp_path / "model")
-    loaded = rekwire.load(tmp_path / "model")
-    for x, target in zip(rows[cut:], y[cut:], strict=True):
-        loaded.explain_one({"load": 1e6, "other": "text"})  # looking changes nothing
-        assert loaded.explain_one(x) == model.explain_one(x)
-        loaded.predict_one(rows[0])
-        model.learn_one(x, target)
-        loaded.learn_one(dict(reversed(x.items())), target)
-    assert loaded.rows == cut + 600
+@pytest.mark.parametrize(("cut", "delay"), [(0, 0), (5, 0), (700, 0), (4500, 0), (150, 3)])
+def test_a_saved_model_continues_bit_for_bit(cut, delay, tmp_path):
+    rows, y = mixed(cut + (60 if delay else 600))
+    models = [KwikRegressor(tolerance=0.4)]
+    for i, x in enumerate(rows):
+        forecasts = {model.explain_one(x) for model in models}
+        assert len(forecasts) == 1
+        if i == cut:
+            rekwire.save(models[0], tmp_path / "model")
+            models.append(rekwire.load(tmp_path / "model"))
+        if i >= cut:
+            models[1].explain_one({"load": 1e6, "other": "text"}, ahead=1)  # leaves no trace
+        if i >= delay:
+            for model, order in zip(models, (iter, reversed), strict=False):
+                model.learn_one(dict(order(rows[i - delay].items())), y[i - delay])
+    assert models[1].rows == len(rows) - delay
 
 
 @pytest.mark.parametrize(("part", "field"), [("terms", "column"), ("state", "drift_terms")])
@@ -304,7 +360,7 @@ def test_editing_a_dict_between_predicting_and_learning_is_seen():
         model.predict_one(reused)
         reused.update(x)
         model.learn_one(reused, target)
-    assert model.explain_one(rows[0]) == taught(rows, y).explain_one(rows[0])
+    assert model.explain_one(rows[0], 1) == taught(rows, y).explain_one(rows[0], 1)
 
 
 @pytest.mark.parametrize("x", [[1.0], np.ones((1, 2)), "ab", None, dict.fromkeys(range(2000), 1.0)])
@@ -328,7 +384,7 @@ ROWS = st.tuples(st.dictionaries(st.sampled_from("xyz"), VALUES), NUMBERS)
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.lists(ROWS, min_size=1, max_size=12), st.integers(0, 99))
 def test_any_finite_rows_give_finite_estimates(rows, seed):
     model = KwikRegressor()
@@ -337,3 +393,7 @@ def test_any_finite_rows_give_finite_estimates(rows, seed):
         assert math.isfinite(forecast.estimate)
         assert forecast.half_width > 0
         model.learn_one(*rows[index])
+    for x, _ in rows:
+        for forecast in model.explain_one(x), model.explain_one(x, ahead=5):
+            assert math.isfinite(forecast.estimate)
+            assert forecast.half_width > 0

@@ -1,11 +1,16 @@
 import math
+import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, minimize, rosen
 
+import rekwire
 from rekwire import RekwireError, surrogate
-from rekwire.regression.process import _log_loss
+from rekwire.regression.surrogates.process import _log_loss
 
 
 def smooth(a, b, c=0.5, d=0.5):
@@ -75,18 +80,92 @@ def test_failures_reach_the_caller_and_teach_nothing():
     assert wrapped(0.44, 0.5) == pytest.approx(1.2, abs=0.01)
 
 
+@pytest.mark.parametrize(("method", "starts"), [("L-BFGS-B", 8), ("Nelder-Mead", 1)])
+def test_an_optimiser_finds_the_true_minimum(method, starts):
+    rng, warm = np.random.default_rng(0), surrogate(0.1)(rosen)
+    for x in rng.uniform(-2, 2, (500, 2)):
+        warm(x)
+    assert warm.saved > 0.1
+    for start in rng.uniform(-2, 2, (starts, 2)):
+        found = minimize(warm, start, method=method)
+        assert found.x == pytest.approx([1, 1], abs=0.01)
+        assert abs(found.fun) <= 0.1
+
+
+def test_a_fine_sweep_is_not_taken_for_an_optimiser():
+    wrapped = warmed()
+    before = wrapped.evaluations
+    for a in np.linspace(0.1, 0.9, 400):
+        wrapped(a, 0.5)
+    assert wrapped.evaluations - before < 25
+
+
+def fan(a, b):
+    return np.array([[smooth(a, b), 10 * math.cos(2 * b)], [1.0, a]])
+
+
+def test_each_number_of_an_array_is_within_the_tolerance():
+    wrapped = warmed(fan)
+    points = np.random.default_rng(1).random((300, 2))
+    errors = np.array([wrapped(*x) - fan(*x) for x in points])
+    assert errors.shape == (300, 2, 2)
+    assert (np.abs(errors).max(axis=(1, 2)) > 0.03).mean() < 0.02
+    assert wrapped.saved > 0.8
+
+
+@pytest.mark.parametrize("way", ["saved", "pickled", "kept"])
+def test_what_it_learned_outlives_it(way, tmp_path):
+    wrapped, path = warmed(fan), tmp_path / "file"
+    rekwire.save(wrapped, path)
+    path = Path(__file__).parents[1] / "fixtures/surrogates/fan.rekwire" if way == "kept" else path
+    again = rekwire.load(path, function=wrapped)
+    again = pickle.loads(pickle.dumps(again)) if way == "pickled" else again
+    before = again.evaluations
+    for x in np.random.default_rng(1).random((100, 2)):
+        assert again(*x) == pytest.approx(fan(*x), abs=0.06)
+    assert again.calls == 400
+    assert again.evaluations - before < 15
+
+
+POOL = """
+import multiprocessing, numpy, rekwire
+
+@rekwire.surrogate(0.01)
+def wave(x):
+    return numpy.sin(x)
+
+if __name__ == "__main__":
+    points = numpy.random.default_rng(0).random(200)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        errors = numpy.abs(pool.map(wave, points, chunksize=10) - numpy.sin(points))
+    print(errors.max(), (errors > 0).mean())
+"""
+
+
+def test_in_a_pool_it_learns_on_from_task_to_task(tmp_path):
+    (tmp_path / "script.py").write_text(POOL)
+    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], timeout=300)
+    worst, modelled = map(float, output.split())
+    assert worst < 0.01
+    assert modelled > 0.5
+
+
 def test_misuse_is_refused():
     with pytest.raises(RekwireError, match="needs a tolerance"):
         surrogate(smooth)
     with pytest.raises(RekwireError, match="check_rate"):
         surrogate(0.1, check_rate=0)
     with pytest.raises(RekwireError, match="one number"):
-        surrogate(0.1)(lambda x: [x, x])(1.0)
+        surrogate(0.1)(lambda x: "high")(1.0)
+    wrapped = surrogate(0.1)(np.zeros)
+    wrapped(2)
+    with pytest.raises(RekwireError, match="one shape"):
+        wrapped(3)
 
 
 @pytest.mark.parametrize("is_smooth", [True, False])
 def test_the_evidence_gradient_matches_finite_differences(is_smooth):
     points = np.random.default_rng(0).normal(size=(20, 2))
-    logs, data = np.array([-0.5, 0.2, -3.0]), (points, np.sin(points[:, 0]), is_smooth)
+    logs, data = np.array([-0.5, 0.2, -3.0]), (points, np.sin(points), is_smooth)
     expected = approx_fprime(logs, lambda at: _log_loss(at, *data)[0])
     assert _log_loss(logs, *data)[1] == pytest.approx(expected, abs=1e-4)

@@ -88,9 +88,10 @@ OPEN = """
 import rekwire
 agent = rekwire.load("auto.rekwire", action_mask=lambda state, info: [True, state != 2])
 regressor = rekwire.load("regressor.rekwire")
-low, high = regressor.predict_interval_one({"load": 0.5, "heat": 0.5, "shift": "a"})
+middle, width, reason = regressor.explain_one({"load": 0.5, "heat": 0.5, "shift": "a"}, ahead=1)
+assert reason is None
 print(agent.episodes, agent.estimate(0), regressor.rows, len(regressor.state()["rows"]))
-print(low, high)
+print(middle - width, middle + width)
 """
 
 

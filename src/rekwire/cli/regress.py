@@ -1,5 +1,6 @@
 """`rekwire regress`."""
 
+import math
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,12 +9,18 @@ import typer
 from typer import Option
 
 from rekwire.cli.common import Json, emit
+from rekwire.core.errors import BadValueError
 from rekwire.core.files import replacing
 
 
 def regress(
-    file: Annotated[Path, typer.Argument(help="A CSV or Parquet file with a header.")],
-    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
+    file: Annotated[
+        Path, typer.Argument(help="CSV, .xlsx, JSON Lines or Parquet; - for standard input.")
+    ],
+    target: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The column to predict.  [default: that of --load]"),
+    ] = None,
     tolerance: Annotated[
         float | None, Option(help="Answer only where the error should be within this.")
     ] = None,
@@ -24,71 +31,86 @@ def regress(
         Path | None, Option(help="Write predictions, intervals and reasons as CSV.")
     ] = None,
     save: Annotated[Path | None, Option(help="Save the model at the end.")] = None,
-    load: Annotated[Path | None, Option(help="Continue from a saved model.")] = None,
+    load: Annotated[Path | None, Option(help="Score with a saved model, or continue it.")] = None,
+    no_learn: Annotated[
+        bool, Option("--no-learn", help="Judge the saved model on this file, without learning it.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy a column to the predictions.")
+    ] = None,
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")
     ] = None,
     category: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Read a column as labels.")
     ] = None,
-    delimiter: Annotated[str | None, Option(help="Such as ';' or 'tab'.  [default: ,]")] = None,
-    decimal: Annotated[str | None, Option(help="The decimal mark.  [default: .]")] = None,
+    delimiter: Annotated[
+        str | None, Option(help="Such as ';' or 'tab', if it is not found.")
+    ] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark, if it is in doubt.")] = None,
     thousands: Annotated[str | None, Option(help="The mark between groups of digits.")] = None,
     date_format: Annotated[
-        str | None, Option(help="Such as '%d/%m/%Y'.  [default: ISO 8601]")
+        str | None, Option(help="Such as '%d/%m/%Y', if the order is in doubt.")
     ] = None,
     missing: Annotated[
         list[str] | None, Option(help="A further way to write a missing value.")
     ] = None,
     encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.")] = "utf-8",
-    skip_lines: Annotated[int, Option(help="How many lines stand above the header.")] = 0,
+    skip_lines: Annotated[int, Option(help="How many first lines to pass over.")] = 0,
     skip_bad_rows: Annotated[
         bool, Option("--skip-bad-rows", help="Count unreadable rows and go on.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Predict a column of a file, each row before learning it, or say "I don't know"."""
+    """Learn to predict a column of a file, or score one, and say "I don't know" where unsure."""
     from rekwire.regression import KwikRegressor
-    from rekwire.regression.tables import files
-    from rekwire.regression.tables.batches import Table
-    from rekwire.regression.tables.cells import Notation
-    from rekwire.regression.tables.progressive import regress_table
-    from rekwire.regression.tables.sources import Dialect
+    from rekwire.regression.files import guards
+    from rekwire.regression.files.progressive import plan, regress_table
     from rekwire.storage.archive import read, write
+    from rekwire.tables.cells import Notation
+    from rekwire.tables.sources import Dialect
+    from rekwire.tables.table import Table
 
-    files.require_writable(file, out, save, load)
+    guards.require_writable(file, out, save, load)
+    target, ignored = target and target.strip(), []
     if load is None:
+        if no_learn:
+            raise BadValueError("--no-learn judges a saved model. Name one with --load.")
         model = KwikRegressor(tolerance, 0.95 if confidence is None else confidence)
-        ignored_before = []
     else:
         model, attached = read(load, {})
-        asked = {"target": target.strip(), "tolerance": tolerance, "confidence": confidence}
-        ignored_before = files.require_continuable(load, model, attached, asked)
-    # Semicolons are the habit of countries that write 1.234 for a thousand and more.
-    doubt = delimiter == ";" and decimal is None and thousands is None
-    notation = Notation(decimal or ".", thousands, date_format, tuple(missing or ()), doubt)
+        asked = {"target": target, "tolerance": tolerance, "confidence": confidence}
+        guards.require_continuable(load, model, attached, asked)
+        target = str(attached.get("target") or target or "")
+        if isinstance(attached.get("ignore"), list):
+            ignored = list(map(str, attached["ignore"]))
+    if not target:
+        raise BadValueError("Missing option '--target': name the column to predict.")
     table = Table(
         file,
-        target,
-        dialect=Dialect(delimiter, encoding, skip_lines),
-        notation=notation,
+        [target, *dict(model.inputs), *ignored],
         kinds=dict(model.inputs),
-        categories=category or (),
-        ignore=ignore or (),
-        ignore_if_present=ignored_before,
+        dialect=Dialect(delimiter, encoding, skip_lines),
+        notation=Notation(decimal, thousands, date_format, tuple(missing or ())),
         skip_bad_rows=skip_bad_rows,
     )
-    lacking = sorted({name for name, _ in model.inputs} - set(table.names))
+    table.kinds.update({table.find(name): "category" for name in category or ()})
+    ignored = sorted({*ignored, *map(table.find, ignore or ())} - {target})
+    if save is not None:  # so the file was meant to be learned
+        table.find(target)
+    job = plan(model, table, target, ignored, keep or (), learn=not no_learn)
     with nullcontext() if out is None else replacing(out) as predictions:
-        result = regress_table(model, table, predictions)
+        result = regress_table(model, table, job, predictions)
+        result["expected"] = model.expected_error() if result["learned"] or save else None
         if save is not None:
-            write(model, save, {"target": table.target, "ignore": sorted(table.ignored)})
-    inputs = {name: table.kinds[name] for name in table.names if name in table.kinds}
-    del inputs[table.target]
+            write(model, save, {"target": target, "ignore": ignored})
+    known = dict(model.inputs)
     result |= {
-        "target": table.target,
-        "inputs": inputs,
-        "lacking": lacking,
+        "target": target,
+        "inputs": {name: table.kinds[name] for name in job.inputs if name in known},
+        "unused": [name for name in table.names if name not in {*known, *ignored, target}],
+        "lacking": sorted(known.keys() - table.names),
+        "left_out": [{"line": line, "why": why} for line, why in sorted(table.left_out.items())],
         "tolerance": model.tolerance,
         "confidence": model.confidence,
     }
@@ -102,9 +124,13 @@ def _describe(result: dict[str, Any], place: str, out: Path | None, save: Path |
             lines.append((label, _listed(names)))
     if result["lacking"]:
         lines.append(("Lacking", f"{_listed(result['lacking'])} (in the model, not in this file)"))
+    if result["unused"]:
+        lines.append(("Unused", f"{_listed(result['unused'])} (not in the model)"))
+    if left_out := [f"{place} {row['line']} ({row['why']})" for row in result["left_out"]]:
+        lines.append(("Not data", _listed(left_out)))
     rows = f"{result['used']:,} used, {result['skipped']:,} skipped"
     if result["predicted_only"]:
-        rows += f"; {result['predicted_only']:,} had no target and were predicted only"
+        rows += f"; {result['predicted_only']:,} scored without being learned"
     if result["blank_lines"]:
         rows += f"; blank lines: {result['blank_lines']:,}"
     lines.append(("Rows", rows))
@@ -112,15 +138,14 @@ def _describe(result: dict[str, Any], place: str, out: Path | None, save: Path |
         ("Skipped", f"{place} {row['line']}: {row['why']}") for row in result["first_skipped"]
     ]
     lines.append(("Answered", f"{result['share_answered']:.1%} ({result['answered']:,} rows)"))
-    if result["declined"]:
-        lines.append(
-            ("Declined", ", ".join(f"{n:,} {why}" for why, n in result["declined"].items()))
-        )
+    if reasons := [f"{count:,} {why}" for why, count in result["reasons"].items()]:
+        lines.append(("Declined", _listed(reasons)))
     if result["mae"] is None:
         lines.append(("Error", "unknown: no answered row had a target"))
     else:
+        errors = f"MAE {result['mae']:.5g}, RMSE {result['rmse']:.5g}, on the rows answered"
         lines.append(
-            ("Error", f"MAE {result['mae']:.5g}, RMSE {result['rmse']:.5g}, on the rows answered")
+            ("Error", errors + (", each as the next in line" if result["learned"] else ""))
         )
         promise = (
             f"{100 * result['confidence']:g}% intervals, of mean width {result['mean_width']:.5g}"
@@ -133,10 +158,17 @@ def _describe(result: dict[str, Any], place: str, out: Path | None, save: Path |
                 f"{result['within_tolerance']:.1%} of answers within {result['tolerance']:g}",
             )
         )
+    for name, figures in (result["expected"] or {}).items():
+        if figures and figures["mean_width"] < math.inf:
+            text = (
+                f"expect MAE {figures['mae']:.5g} (median {figures['median_error']:.5g}) and "
+                f"intervals of mean width {figures['mean_width']:.5g} on {name} rows"
+            )
+            lines.append(("Scoring", text))
     lines += [("Wrote", str(path)) for path in (out, save) if path is not None]
     # Names come from the file, and must not steer the terminal.
-    text = (f"{label:<11}{value}" for label, value in lines)
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in text)
+    rendered = (f"{label:<11}{value}" for label, value in lines)
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in rendered)
 
 
 def _listed(names: list[str]) -> str:

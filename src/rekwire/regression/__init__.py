@@ -1,6 +1,7 @@
 """Regression that says "I don't know", on raw data."""
 
-from rekwire.regression.regressor import Forecast, KwikRegressor
-from rekwire.regression.surrogates import Surrogate, surrogate
+from rekwire.regression.forecasts import Forecast, Forecasts
+from rekwire.regression.regressor import KwikRegressor
+from rekwire.regression.surrogates.wrapper import Surrogate, surrogate
 
-__all__ = ["Forecast", "KwikRegressor", "Surrogate", "surrogate"]
+__all__ = ["Forecast", "Forecasts", "KwikRegressor", "Surrogate", "surrogate"]

@@ -4,6 +4,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _MAX_PARTS = 16  # objects that are not learners; an agent has about half as man
 _DTYPES = {np.dtype(code).name for code in "?bhiqBHIQefd"}
 # A file names classes only; these are the places to look, in order.
 _HOMES = ("agents", "models", "planning", "learners", "features", "envs")
-_ELSEWHERE = ("Task", "KwikRegressor")
+_ELSEWHERE = {"Task": "rekwire", "KwikRegressor": "rekwire", "Surrogate": "rekwire.regression"}
 _SPACES = {
     "Discrete": ("n", "start"),
     "MultiDiscrete": ("nvec", "start"),
@@ -43,7 +44,7 @@ def find_class(name: str) -> type[Saveable] | None:
             found = getattr(home, name)
             break
     else:
-        found = getattr(rekwire, name) if name in _ELSEWHERE else None
+        found = getattr(import_module(_ELSEWHERE[name]), name) if name in _ELSEWHERE else None
     is_saveable = isinstance(found, type) and issubclass(found, Saveable)
     return found if is_saveable and name != "FeatureMap" else None  # a base, though not abstract
 

@@ -39,28 +39,21 @@ class Predictions:
     @classmethod
     def read(cls, path: PathLike) -> "Predictions":
         """Read what `rekwire regress --out` wrote."""
-        import pyarrow
-        import pyarrow.csv
+        from rekwire.tables.table import Table
 
-        types = dict.fromkeys(_NUMBERS, pyarrow.float64()) | {"reason": pyarrow.string()}
-        options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
+        names = [*_NUMBERS, "reason"]
         try:
-            with Path(path).open("rb") as file:
-                parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
-                table = pyarrow.csv.read_csv(file, None, parsing, options)
-        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            table = Table(path, names, kinds=dict.fromkeys(_NUMBERS, "number"))
+            chunks = list(table.read(_NUMBERS, ["reason"]))
+        except BadValueError as error:
             raise BadValueError(
                 f"{path} is not what `rekwire regress --out` writes ({error!s:.200})."
             ) from None
-        if not table.num_rows:
+        columns = {n: np.concatenate([c.columns[n].values for c in chunks]) for n in _NUMBERS}
+        if not len(columns["line"]):
             raise BadValueError(f"{path} has no rows.")
-        columns = [table[name].to_numpy() for name in _NUMBERS]
-        reasons = Counter(
-            {x["values"]: x["counts"] for x in table["reason"].value_counts().to_pylist()}
-        )
-        del reasons[""]
-        finite = [np.where(np.abs(column) < 1e300, column, np.nan) for column in columns]
-        return cls(**dict(zip(_NUMBERS, finite, strict=True)), reasons=reasons)
+        reasons = Counter(why for c in chunks for why in c.texts["reason"].drop_null().to_pylist())
+        return cls(**columns, reasons=reasons)
 
     @property
     def answered(self) -> Bools:

@@ -8,18 +8,22 @@ whose scores are, and the rate of misses tends to the rate allowed or less.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rekwire.core import checks
 from rekwire.core.errors import BadValueError
-from rekwire.core.jit import portable
+from rekwire.core.jit import kernel, portable
+from rekwire.core.saveable import State, saved_array
 from rekwire.regression.stream.layout import Record, Records, record
 
 WINDOW = 1024
 MAX_CONFIDENCE = 0.999
 AIM = 0.92  # Aiming at a little under the allowed rate keeps finite streams within it.
 GROWTH = 0.05
+DEBTS = (-8.0, 1000.0)
+_MISSES = ("debt", "answer_debt", "credit")
 
 CALIBRATION = record(
     "allowed tolerance debt answer_debt credit",
@@ -39,6 +43,25 @@ def new_calibration(confidence: float, tolerance: float | None) -> Records:
         math.inf if tolerance is None else checks.positive("tolerance", tolerance)
     )
     calibration["credit"] = -0.9  # The rows before the first interval can just earn it back.
+    return calibration
+
+
+def state_of(calibration: Records) -> dict[str, Any]:
+    """Return the latest scores, oldest first, and the misses in excess."""
+    own, count = calibration[0], int(calibration["count"][0])
+    scores = own["arrivals"][np.arange(max(count - WINDOW, 0), count) % WINDOW]
+    return {"scores": scores, "misses": np.array([own[field] for field in _MISSES])}
+
+
+def restored(blank: Records, state: State) -> Records:
+    """Return a copy of a new calibration that has taken over what `state_of` returned."""
+    own = (calibration := blank.copy())[0]
+    scores = saved_array("scores", state["scores"], float, (None,), (0.0, 1e100))[-WINDOW:]
+    own["arrivals"][: len(scores)], own["ordered"][: len(scores)] = scores, np.sort(scores)
+    own["count"] = len(scores)
+    misses = saved_array("misses", state["misses"], float, (len(_MISSES),), DEBTS)
+    for field, value in zip(_MISSES, misses, strict=True):
+        own[field] = value
     return calibration
 
 
@@ -84,7 +107,7 @@ def calibrate(calibration: Record, error: float, scale: float) -> None:
     width = half_width(calibration, scale)
     if plain < math.inf:
         debt = calibration.debt + (1.0 if error > plain else 0.0) - aim
-        calibration.debt = min(max(debt, -8.0), 1000.0)
+        calibration.debt = min(max(debt, DEBTS[0]), DEBTS[1])
     tolerance = calibration.tolerance
     if plain <= tolerance < math.inf:
         # Rows that the margin alone held back count less, but can show it is not needed.
@@ -95,6 +118,19 @@ def calibrate(calibration: Record, error: float, scale: float) -> None:
         credit = calibration.credit + calibration.allowed - (1.0 if error > tolerance else 0.0)
         calibration.credit = min(max(credit, -1.5 if width == math.inf else -3.0), 5.0)
     _replace_oldest(calibration, min(error / scale, 1e100))
+
+
+@kernel
+def judge(calibration: Records, scale: float) -> tuple[float, bool]:
+    """Return the half width for a row of this scale, and whether it may be answered."""
+    width = half_width(calibration[0], scale)
+    return width, width < math.inf and within_tolerance(calibration[0], width)
+
+
+@kernel
+def account(calibration: Records, error: float, scale: float) -> None:
+    """`calibrate`, for Python to call."""
+    calibrate(calibration[0], error, scale)
 
 
 @portable(checked=False)

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import math
 import numbers
+import re
 import reprlib
 import unicodedata
 from collections.abc import Iterable
@@ -27,6 +28,10 @@ SLOTS: dict[Kind, list[int]] = {
     "category": [CATEGORY],
     "time": [NUMBER, PHASE, PHASE, PHASE],
 }
+# Version 1 took zoned times in UTC, and "1.0" for another category than "1". A saved
+# model keeps the version by which its rows were read.
+VERSION = 2
+_WHOLE = re.compile(r"-?\d+\.0+")
 _PLAIN = frozenset({float, int, np.float64})
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -38,9 +43,15 @@ class Column(NamedTuple):
     kind: Kind
     values: Floats
 
+    def take(self, rows: Any) -> "Column":
+        """Return some of the rows."""
+        return self._replace(values=self.values[rows])
 
-def category_code(name: str, text: str) -> float:
+
+def category_code(name: str, text: str, version: int = VERSION) -> float:
     """Return a hash that a float holds exactly, so that no list of categories need be kept."""
+    if version > 1 and _WHOLE.fullmatch(text):  # One gap makes pandas write codes as floats.
+        text = text.partition(".")[0]
     label = unicodedata.normalize("NFC", f"{name}\0{text}")
     digest = hashlib.blake2b(label.encode(errors="surrogatepass"), digest_size=6)
     return 1.0 + int.from_bytes(digest.digest(), "little")
@@ -66,17 +77,19 @@ def number(name: str, value: Any, remedy: str) -> float:
     )
 
 
-def interpret(name: str, value: Any) -> tuple[Kind, float] | None:
+def interpret(name: str, value: Any, version: int) -> tuple[Kind, float] | None:
     """Return the kind of a raw value and its number, or None if it is missing."""
     if isinstance(value, str):
-        return "category", (_cached_code if len(value) < 200 else category_code)(name, value)
+        return "category", (_cached_code if len(value) < 200 else category_code)(
+            name, value, version
+        )
     if value is None or type(value).__name__ in {"NAType", "NaTType"}:  # the latter are pandas'
         return None
     if isinstance(value, datetime.datetime):
-        naive = value.tzinfo is None
-        return "time", datetime.datetime.__sub__(
-            value, _EPOCH
-        ).total_seconds() if naive else value.timestamp()
+        if (offset := value.utcoffset()) is None:
+            return "time", datetime.datetime.__sub__(value, _EPOCH).total_seconds()
+        # People, and so most targets, keep to the local clock.
+        return "time", value.timestamp() + (offset.total_seconds() if version > 1 else 0.0)
     if isinstance(value, datetime.date):
         return "time", (value.toordinal() - _EPOCH.toordinal()) * PERIODS[0]
     if isinstance(value, np.datetime64):
@@ -88,7 +101,9 @@ def interpret(name: str, value: Any) -> tuple[Kind, float] | None:
     if isinstance(value, datetime.time):
         return "number", 3600.0 * value.hour + 60 * value.minute + value.second
     if isinstance(value, numbers.Real | decimal.Decimal | np.bool_):
-        return "number", number(f"x[{name!r}]", value, "Pass None for a missing value.")
+        if value != value:
+            return None
+        return "number", number(f"x[{name!r}]", value, "Pass None or NaN for a missing value.")
     raise BadValueError(
         f"x[{name!r}] is a {type(value).__name__}. Pass a number, text, a date or time, or None."
     )
@@ -97,7 +112,8 @@ def interpret(name: str, value: Any) -> tuple[Kind, float] | None:
 class RowEncoder:
     """Gives each named input its place in a row. A name has one for each kind it comes in."""
 
-    def __init__(self, keys: Iterable[Key] = ()) -> None:
+    def __init__(self, keys: Iterable[Key] = (), version: int = VERSION) -> None:
+        self.version = version
         self.places: dict[Key, int] = {}
         # Place 0 stays empty, so that a row without inputs is still a row.
         self.names = [""]
@@ -127,7 +143,7 @@ class RowEncoder:
         for key, value in x.items():
             if type(value) in _PLAIN and key in numbers and -LARGEST < value < LARGEST:
                 row[numbers[key]] = value
-            elif (reading := interpret(name := str(key), value)) is not None:
+            elif (reading := interpret(name := str(key), value, self.version)) is not None:
                 kind, value = reading
                 place = self.places.get((name, kind))
                 if place is None:
@@ -137,6 +153,10 @@ class RowEncoder:
                 else:
                     row[place] = value
         return row, unplaced
+
+    def columns(self, rows: Floats) -> list[Column]:
+        """Return the inputs in these encoded rows."""
+        return [Column(name, kind, rows[:, place]) for (name, kind), place in self.places.items()]
 
     def encode_columns(self, columns: list[Column], start: int, stop: int) -> tuple[Floats, Any]:
         """Return these rows of the columns, and which have an input that has no place."""

@@ -54,7 +54,7 @@ def propose_factors(table: Floats, kinds: list[int]) -> tuple[Records, Records]:
             for code in codes[frequent[seen[frequent] >= 2]].tolist():
                 others.append((code, 0.0, 0.0, 0.0, 1.0, column, EQUALS))
             continue
-        low, high = _limits(values)
+        low, high = line_limits(values)
         if low == high:
             continue
         lines.append((low, 0.0, high, 0.0, 1.0, column, RAMP))
@@ -68,12 +68,16 @@ def propose_factors(table: Floats, kinds: list[int]) -> tuple[Records, Records]:
     return np.array(lines, FACTOR), np.array(others, FACTOR)
 
 
-def _limits(values: Floats) -> tuple[float, float]:
-    """Return where a line levels off: well past the bulk of these sorted values."""
+def bulk(values: Floats) -> tuple[float, float]:
+    """Return the range of these sorted values, less a few at each end."""
     trim = 1 + len(values) // 200
     low, high = values.item(trim), values.item(-1 - trim)
-    if low >= high:
-        low, high = values.item(0), values.item(-1)
+    return (low, high) if low < high else (values.item(0), values.item(-1))
+
+
+def line_limits(values: Floats) -> tuple[float, float]:
+    """Return where a line levels off: well past the bulk of these sorted values."""
+    low, high = bulk(values)
     return low - 5.0 * (high - low), high + 5.0 * (high - low)
 
 

@@ -135,11 +135,10 @@ def predict(
     terms: Records,
     row: Floats,
     unplaced: bool,
-    ahead: float,
 ) -> tuple[int, float, float]:
     """Fill in the forecast for `row`; return its reason, estimate and half width.
 
-    The row comes `ahead` rows after the last one learned. Only the forecast changes.
+    The row is taken to be the next in line. Only the forecast changes.
     """
     state, forecast = states[0], forecasts[0]
     steps, missing, thin = inspect(state, columns, levels, row, unplaced, forecast)
@@ -150,7 +149,7 @@ def predict(
     forecast.estimate = forecast.base + blend_correction(state, forecast)
     scale = error_scale(state, forecast, local, missing, thin)
 
-    excess = max(steps / NEAR, ahead) - 1.0
+    excess = steps / NEAR - 1.0
     if excess > 0.0:
         scale = look_ahead(state, forecast, scale, excess)
 

@@ -63,11 +63,12 @@ def record(floats: str, integers: str = "", **arrays: tuple[Any, ...]) -> np.dty
 
 # low, high: the range seen, apart from one empty stretch from gap_low to gap_high.
 # last, step: the latest value and the usual distance between consecutive ones.
-# novelty: the recent share of rows with an unfamiliar category.
+# novelty: the recent share of rows with an unfamiliar category, or a stray number.
 # shrinkage: rows at which a category's own mean gets half the weight.
+# bulk_low, bulk_high, distinct: what the remembered rows showed at the last refit.
 COLUMN = record(
-    "low high gap_low gap_high last step novelty shrinkage relevance",
-    "kind present absent",
+    "low high gap_low gap_high last step novelty shrinkage relevance bulk_low bulk_high",
+    "kind present absent distinct",
 )
 # A function of one column, as `(form(value; a, b, c) - mean) * gain`.
 FACTOR = record("a b c mean gain", "column form")

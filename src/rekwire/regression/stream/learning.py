@@ -159,20 +159,19 @@ def run(
     memory: Floats,
     rows: Floats,
     unplaced: Bools,
-    ahead: Floats,
     targets: Floats,
     results: Records,
 ) -> tuple[int, bool]:
     """Predict and learn rows until a refit is due; return how many, and whether it is.
 
-    A row whose target is NaN is predicted only. `results` gets an entry for each row.
+    `results` gets an entry for each row.
     """
     shared = states, calibration, columns, levels, factor, forecasts
     for i in range(len(rows)):
         result, row, y = results[i], rows[i], targets[i]
-        answer = predict(*shared, terms, row, unplaced[i], ahead[i])
+        answer = predict(*shared, terms, row, unplaced[i])
         result.reason, result.estimate, result.half_width = answer
         result.culprit = forecasts[0].culprit
-        if not math.isnan(y) and learn(*shared, memory, row, y):
+        if learn(*shared, memory, row, y):
             return i + 1, True
     return len(rows), False

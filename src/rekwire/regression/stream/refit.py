@@ -4,6 +4,7 @@ import numpy as np
 
 from rekwire.core.arrays import Floats, Ints
 from rekwire.regression.stream.basis import expand
+from rekwire.regression.stream.factors import bulk
 from rekwire.regression.stream.layout import AXES, CATEGORY, DRIFT, NEIGHBOURS, ONE, RECENT, TRACKED
 from rekwire.regression.stream.levels import MAX_WEIGHT, find_levels
 from rekwire.regression.stream.model import StreamModel
@@ -14,6 +15,7 @@ from rekwire.stats.least_squares import new_factor, to_factor, weights_of
 
 LONGEST_WAIT = 16384
 FEW_LEVELS = 12
+LEAST_BULK = 64  # Fewer values do not show where the bulk of a column lies.
 
 
 def refit(model: StreamModel, forget: bool = True) -> None:
@@ -41,6 +43,7 @@ def refit(model: StreamModel, forget: bool = True) -> None:
     state["wants_refit"] = state["change"] = 0
     _install_basis(model, fit)
     _install_axes(model, fit)
+    _install_bulk(model, table)
     # The wait doubles, or triples after a refit that did little better than the stream has.
     idle = state["held"] >= 32 and state["noise"] > 0.6 * state["error_slow"]
     state["next_refit"] = state["rows"] + min((2 if idle else 1) * state["held"], LONGEST_WAIT)
@@ -49,12 +52,16 @@ def refit(model: StreamModel, forget: bool = True) -> None:
 def _remembered(model: StreamModel, rows: slice | Ints) -> tuple[Floats, Floats]:
     """Return these rows, transposed, and their targets with the wildest drawn in."""
     table = np.ascontiguousarray(model.memory[rows, : len(model.columns)].T)
-    y = model.state["targets"][rows]
+    return table, drawn_in(model.state["targets"][rows])
+
+
+def drawn_in(y: Floats) -> Floats:
+    """Return the targets, with the wildest moved to within three spans of the bulk."""
     ordered, trim = np.sort(y), 1 + len(y) // 200
     low, high = ordered[trim], ordered[-1 - trim]
     if low < high:
         y = np.minimum(np.maximum(y, low - 3.0 * (high - low)), high + 3.0 * (high - low))
-    return table, y
+    return y
 
 
 def _since_change(model: StreamModel) -> Ints:
@@ -148,6 +155,16 @@ def _install_basis(model: StreamModel, fit: Fit) -> None:
     state["spread_weights"][: len(chosen)] = np.linalg.solve(
         gram[chosen][:, chosen], moments[chosen]
     )
+
+
+def _install_bulk(model: StreamModel, table: Floats) -> None:
+    """Note where most of each number lies, and how many categories there are."""
+    for column, values in zip(model.columns, np.sort(table, axis=1), strict=True):
+        values = values[: values.searchsorted(np.nan)]
+        if column["kind"] == CATEGORY:
+            column["distinct"] = 1 + np.count_nonzero(np.diff(values))
+        elif len(values) >= LEAST_BULK:
+            column["bulk_low"], column["bulk_high"] = bulk(values)
 
 
 def _install_axes(model: StreamModel, fit: Fit) -> None:

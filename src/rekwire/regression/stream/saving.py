@@ -19,6 +19,7 @@ _RANGES = {"low": "low", "high": "high", "gap_low": "gap_low", "gap_high": "gap_
 _COLUMNS = {**_RANGES, "present": "present", "absent": "absent"}
 _CATEGORIES = {"code": "key", "input": "column", "effect": "mean", "weight": "weight"}
 _MISSES = {"debt": "debt", "answer_debt": "answer_debt", "credit": "credit"}
+_OF_REFIT = {field: field for field in ("bulk_low", "bulk_high", "distinct")}
 _SIZES = [layout.RECENT, MEMORY, layout.LEVELS]  # they say where a row or a category lies
 
 
@@ -78,6 +79,8 @@ def restore_cache(model: StreamModel, cache: State) -> None:
     _require("factor", count, 1, layout.MAX_TERMS)
     model.factor = saved_array("factor", cache["factor"], float, (count, count + 1))
     model.terms = np.zeros((count, 3), layout.FACTOR)
+    # What a column's record has gained since is filled in by the next refit.
+    cache = {**cache, "columns": _fields(model.columns, _OF_REFIT) | cache["columns"]}
     for name, records, fields in _cached(model):
         _fill(records, fields, cache[name])
     # Compiled code trusts these as indices.
@@ -100,7 +103,7 @@ def replay(saved: StreamModel, model: StreamModel) -> None:
     """
     rows, y = saved.memory[saved.slots()], saved.state["targets"][saved.slots()]
     while size := len(y):
-        batch = rows, np.zeros(size, bool), np.ones(size), y, np.zeros(size, layout.RESULT)
+        batch = rows, np.zeros(size, bool), y, np.zeros(size, layout.RESULT)
         count, due = learning.run(*model.shared, model.terms, model.memory, *batch)
         rows, y = rows[count:], y[count:]
         if due:

@@ -23,6 +23,22 @@ REACH = 0.3  # How far from the values seen an answer may lie, as a share of the
 # Where this share of rows brings something new, as identifiers do, new things are the
 # rule: the errors on them are in the calibration, and they are answered.
 ROUTINE = 0.2
+MANY, TRICKLE = 100, 0.01  # Among this many categories, this share of new ones is enough.
+FRINGE = 1.0  # A few values this many spans from the bulk of a column support nothing,
+STRAYS = 0.03  # unless they are this share of the recent rows.
+
+
+@portable
+def is_routine(novelty: float, distinct: int) -> bool:
+    """Return whether new categories are the rule in a column."""
+    return novelty >= (TRICKLE if distinct >= MANY else ROUTINE)
+
+
+@portable
+def is_stray(column: Record, value: float) -> bool:
+    """Return whether a number lies far from the bulk of its column."""
+    span = column.bulk_high - column.bulk_low
+    return bool(0.0 < FRINGE * span < max(column.bulk_low - value, value - column.bulk_high))
 
 
 @portable
@@ -56,13 +72,16 @@ def inspect(
             trust = weight / (weight + column.shrinkage)
             forecast.effects += trust * levels[entry].mean
             thin += 1.0 / (weight + column.shrinkage)
-            if weight < ENOUGH and column.novelty < ROUTINE:
+            if weight < ENOUGH and not is_routine(column.novelty, column.distinct):
                 reason = UNSEEN_CATEGORY
         elif column.kind == NUMBER:
             span = column.high - column.low - (column.gap_high - column.gap_low)
             outside = max(column.low - value, value - column.high)
             inside = min(value - column.gap_low, column.gap_high - value)
-            if max(outside, inside) > REACH * span:
+            # A run of stray values is a move of the column, which the trackers follow.
+            usual = column.novelty >= STRAYS or is_stray(column, column.last)
+            stray = is_stray(column, value) and not usual
+            if stray or max(outside, inside) > REACH * span:
                 reason = OUT_OF_RANGE
             if column.step > 0.0 and column.present > 0.5 * state.held:
                 steps = max(steps, abs(value - column.last) / column.step)
@@ -104,6 +123,7 @@ def observe(
             column.low = column.high = column.gap_low = column.gap_high = value
         else:
             column.step += rate * (abs(value - column.last) - column.step)
+        column.novelty += 0.01 * (is_stray(column, value) - column.novelty)
         column.last = value
         gap = column.gap_high - column.gap_low
         if value > column.high:

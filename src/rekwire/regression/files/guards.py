@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from rekwire.core.errors import BadValueError
+from rekwire.regression.files.predictions import HEADER
 from rekwire.regression.regressor import KwikRegressor
-from rekwire.regression.tables.progressive import HEADER
+from rekwire.tables.header import folded
 
 
 def require_writable(file: Path, out: Path | None, save: Path | None, load: Path | None) -> None:
@@ -20,7 +21,7 @@ def require_writable(file: Path, out: Path | None, save: Path | None, load: Path
             )
         if out and out.exists() and out.stat().st_size:
             with out.open("rb") as earlier:
-                if earlier.readline(200).strip() != ",".join(HEADER).encode():
+                if not earlier.readline(200).startswith(",".join(HEADER).encode()):
                     raise BadValueError(
                         f"--out would replace {out}, which does not hold earlier predictions. "
                         "Choose another name, or delete it first."
@@ -31,18 +32,17 @@ def require_writable(file: Path, out: Path | None, save: Path | None, load: Path
 
 def require_continuable(
     load: Path, model: Any, attached: dict[str, Any], asked: dict[str, Any]
-) -> list[str]:
-    """Refuse a model that was made with other options than `asked`; return what it ignored."""
+) -> None:
+    """Refuse a model that was made with other options than `asked`."""
     if not isinstance(model, KwikRegressor):
         raise BadValueError(f"{load} holds a {type(model).__name__}, not a regressor.")
     saved = asked | attached | {"tolerance": model.tolerance, "confidence": model.confidence}
     for option, given in asked.items():
-        if given is not None and given != saved[option]:
+        if given is not None and folded(given) != folded(saved[option]):
             raise BadValueError(
                 f"--{option} is {given}, but {load} was made with {saved[option] or 'none'}. "
                 "Keep to that, or start a new model without --load."
             )
-    return list(map(str, ignored)) if isinstance(ignored := attached.get("ignore"), list) else []
 
 
 def _require_apart(option: str, written: Path | None, others: dict[str, Path | None]) -> None:

@@ -1,0 +1,1 @@
+"""Running a regressor down a file."""

@@ -1,0 +1,1 @@
+"""Answering calls to an expensive function from a model, where it knows."""
