@@ -91,6 +91,14 @@ def test_rows_past_the_last_time_are_covered_whatever_the_order_learned(sign):
     assert np.mean(covered) > 0.92
 
 
+def test_a_typo_in_the_last_row_is_not_leaned_on():
+    x, y = wandering(1010, 0)
+    rows, slipped = pd.DataFrame({"x": x, "t": np.arange(1010)}), np.append(y[:999], 9900)
+    _, errors, widths = scored(rows[:1000], slipped, rows[1000:], y[1000:])
+    assert (errors <= widths).mean() >= 0.8
+    assert widths.max() < 10
+
+
 def test_the_expected_errors_are_those_of_similar_and_of_later_rows():
     x, y = wandering(1500, 0)
     model = KwikRegressor()
@@ -122,6 +130,18 @@ def test_a_frame_means_the_same_whole_row_by_row_and_in_arrow():
     np.testing.assert_equal(by_row.predict_many(pa.table(frame[500:])), expected)
     answers = [model.predict_one(row) for _, row in frame[500:].iterrows()]
     assert answers == pytest.approx(expected.estimates)
+
+
+def test_rarer_types_are_read_alike_in_a_frame_and_in_its_rows():
+    times = pd.date_range("2024-03-30", periods=4, freq="13h", tz="Europe/Oslo")
+    months = pd.period_range("2024-01", periods=4, freq="M")
+    frame = pd.DataFrame({"zoned": times, "clock": times.time, "month": months})
+    frame = frame.assign(wait=times - times[0], count=pd.array([1, None, 3, 4], "Int64"))
+    model, by_row = KwikRegressor(), KwikRegressor()
+    model.learn_many(frame, np.ones(4))
+    for row in frame.to_dict("records"):
+        by_row.learn_one(row, 1.0)
+    np.testing.assert_equal(model.state(), by_row.state())
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Data frames and arrays as one batch of cells."""
 
+import datetime
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
@@ -76,6 +77,8 @@ def _cells(values: Any) -> Any:
     items = [
         None if type(v).__name__ in ("NAType", "NaTType") or v is np.nan else v for v in values
     ]
+    if {type(item) for item in items} - {type(None)} == {datetime.time}:
+        return pa.array(items)
     cells = array_of(items)
     if not any(isinstance(item, str) for item in items) and pa.types.is_string(cells.type):
         try:  # numbers of several types

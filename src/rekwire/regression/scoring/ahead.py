@@ -30,6 +30,13 @@ def _levels(residuals: Floats) -> Floats:
     return levels
 
 
+def _calm(residuals: Floats, jump: float) -> Floats:
+    """Return the residuals, with any that lies a `jump` from the last few put among them."""
+    padded = np.append(np.full(2, np.median(residuals[:3])), residuals)
+    usual = np.median([padded[2:], padded[1:-1], padded[:-2]], axis=0)
+    return np.where(np.abs(residuals - usual) > jump, usual, residuals)
+
+
 def _lean(levels: Floats, later: Floats) -> Floats:
     """Return weights on the levels that are not negative, and add up to 1 at most."""
     if not len(later):
@@ -66,8 +73,9 @@ class Forecaster:
             past = Committee(table[:, :end], y[:end], is_category, straight, members=1)
             fit[:] = past.predict(table)
         # A wild residual is no guide, though it counts in full as an error.
-        calm = [drawn_in(residuals) for residuals in y - fits]
-        self._limits = (calm[-1].min(), calm[-1].max()) if calm else (0.0, 0.0)
+        jumps = np.abs(np.diff(y - fits[-1] if len(fits) else y))
+        self._jump = settings.JUMP * float(np.quantile(jumps, 0.95))
+        calm = [_calm(residuals, self._jump) for residuals in y - fits]
         levels = np.array([_levels(r) for r in calm]).reshape(-1, size, len(settings.LEVELS))
 
         reach = max(settings.REACH_AHEAD * size, 1.0)
@@ -107,7 +115,7 @@ class Forecaster:
 
     def follow(self, table: Floats, y: Floats, last: float) -> None:
         """Take note of the `LATEST` rows, the last of which has the clock at `last`."""
-        residuals = np.clip(y - self._model.predict(self._shown(table)), *self._limits)
+        residuals = _calm(y - self._model.predict(self._shown(table)), self._jump)
         self._level, self._last = _levels(residuals)[-1], last
 
     def predict(self, table: Floats, clock: Floats, ahead: Floats) -> Scores:

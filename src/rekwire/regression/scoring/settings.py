@@ -32,6 +32,7 @@ REACH_AHEAD = 0.4  # and how far along a column on which forecasts have been tri
 # Rows that lie ahead
 ORIGINS = (0.4, 0.55, 0.7, 0.85)  # The shares of the past from which the rest is forecast.
 LEVELS = (1, 8, 64)  # The mean residuals of so many latest rows may be leaned on.
+JUMP = 4.0  # A residual is wild if it moves by this many times what 19 in 20 stay within.
 TICKS = 4  # A clock has shown more values than this.
 EDGE = 16  # A row past the range by more than its last so many values span is no accident.
 DOUBT = 3.0  # Errors worth n independent ones widen an interval by 1 + DOUBT / n.

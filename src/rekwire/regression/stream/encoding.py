@@ -104,6 +104,8 @@ def interpret(name: str, value: Any, version: int) -> tuple[Kind, float] | None:
         if value != value:
             return None
         return "number", number(f"x[{name!r}]", value, "Pass None or NaN for a missing value.")
+    if type(value).__name__ == "Period":  # pandas'
+        return interpret(name, value.to_timestamp(), version)
     raise BadValueError(
         f"x[{name!r}] is a {type(value).__name__}. Pass a number, text, a date or time, or None."
     )
