@@ -8,7 +8,8 @@ from harness import arguments
 
 SCRIPTS = (
     "finite", "certificates", "certify", "promises", "scaling", "control", "lock", "ridge",
-    "models", "planning", "learners", "regression", "scoring", "runs", "workers", "kills", "fuzz",
+    "models", "structure", "planning", "learners", "regression", "scoring", "runs", "workers",
+    "kills", "fuzz",
 )  # fmt: skip
 
 if __name__ == "__main__":

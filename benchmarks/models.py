@@ -51,7 +51,7 @@ def ten_machines(seeds):
         "Factored, parents given": partial(models.Factored, parents=env.unwrapped.parents),
         "Factored, parents learned": models.Factored,
         **{f"Tabular, visits={m}": partial(models.Tabular, visits=m) for m in (1, 5)},
-        "Adaptive (auto_agent)": models.Adaptive,
+        "Adaptive, table alone": partial(models.Adaptive, generalise=False),
     }
 
     def row(name):

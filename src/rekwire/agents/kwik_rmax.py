@@ -14,6 +14,7 @@ from rekwire.agents.tightening import Tightening
 from rekwire.bounds import monitor
 from rekwire.bounds.assumptions import Alarm
 from rekwire.core.arrays import Bools, Floats, Ints
+from rekwire.core.atomic import atomic
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import BadValueError, RekwireError
 from rekwire.core.saveable import Saveable, State
@@ -92,6 +93,11 @@ class KwikRmax(Agent):
         model, planner = type(self.model).__name__, type(self.planner).__name__
         return f"KwikRmax ({model} model, {planner} planner) maximising the {self.objective}"
 
+    @atomic
+    def describe(self) -> str:
+        """What it has found out about the problem's structure, in words. A guess, not a promise."""
+        return self._steering[0].describe(self.task.names)
+
     def _fitted(self, model: Model) -> Model:
         """`model`, told of a grid, masks or names that only the agent was given."""
         if model.takes_free_actions and not hasattr(model, "objective"):
@@ -164,18 +170,19 @@ class KwikRmax(Agent):
             if not (misfit or (alarms and self._has_bounds())):
                 return
             self._steer_by_table()
-        tally = self._steering[0].tally
-        assert tally is not None
+        model = self._steering[0]
+        assert isinstance(model, models.Adaptive)
         for state, action, cause in alarms:
             if cause != monitor.HISTORY:  # no table has a place for the earlier steps
-                tally.forget(state, action, by_stage=cause == monitor.BY_STAGE)
+                model.tally.forget(state, action, by_stage=cause == monitor.BY_STAGE)
+                model.challenger = None  # it pools old steps with new, and all stages
                 self._steering[1].drop_plans()
 
     def _has_bounds(self) -> bool:
         return not (self._class and isinstance(self._class.bounds(), str))
 
     def _steer_by_table(self) -> None:
-        model, planner = self._steering = models.Adaptive(self.task), Frontier()
+        model, planner = self._steering = models.Adaptive(self.task, generalise=False), Frontier()
         model.attach(self.objective, self.random)
         planner.attach(model, self.objective, self.random)
         if evidence := self._assumptions.evidence:

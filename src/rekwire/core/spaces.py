@@ -18,7 +18,7 @@ MAX_COLUMNS = 4096
 MAX_ACTIONS = 4096
 MAX_GRID_COLUMNS = 3
 MAX_FREE_COLUMNS = 32
-_MOST_LABELS = 32  # an integer with more values is a quantity
+MOST_LABELS = 32  # an integer with more values is a quantity
 _EXACT = 2.0**53  # float64 tells integers apart up to here
 _UNBOUNDED = 1e30  # older environments write infinity as float32's largest number
 
@@ -189,7 +189,7 @@ class Actions:
     ) -> None:
         self.columns = columns = Columns(space, "action")
         widths = columns.high - columns.low + 1
-        self.free: Bools = (~columns.discrete | ((widths > _MOST_LABELS) & (not masked))) & free
+        self.free: Bools = (~columns.discrete | ((widths > MOST_LABELS) & (not masked))) & free
         checks.whole("The number of continuous actions", int(self.free.sum()), 0, MAX_FREE_COLUMNS)
         if np.isinf(widths[self.free]).any():
             raise BadValueError(

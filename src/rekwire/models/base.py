@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -67,6 +67,10 @@ class Model(Saveable, ABC):
 
         `action` is what the planner chose: an index, or a vector.
         """
+
+    def describe(self, names: Sequence[str] | None) -> str:
+        """The structure that it has found, in words; empty if it looks for none."""
+        return ""
 
     def support(self, state: Floats, stage: int, mask: Bools) -> float:
         """How well the data covers a state, from 0 to 1: the share of its actions known."""

@@ -62,7 +62,7 @@ class Learned(Structured["Learned"]):
         features: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         super().__init__(env)
-        self.numbering = Numbering(self.task.observations, "Learned")
+        self.numbering = Numbering.of(self.task.observations, "Learned")
         checks.whole("The number of states", self.numbering.count, 1, MAX_STATES)
         checks.fits_memory("The table", 4 * math.prod(self._shape), "Use fewer actions.")
         given: dict[str, Any] = {"transitions": transitions, "rewards": rewards}

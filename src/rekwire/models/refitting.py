@@ -19,9 +19,8 @@ from rekwire.stats.sample_sizes import coin_samples
 
 Needed = Callable[[Any], Any]  # from a number of unknowns to the visits that make one known
 
-_GROWTH = 1.25  # of the data, between two fits in known territory
 # The operations that a step may spend on fits: once something new was met, and once the
-# same unknown action was taken twice, which is a sign that the old plan is wasting steps.
+# same unknown action was taken twice.
 _WORK_ON_NEWS, _WORK_ON_REPEATS = 100_000, 2_000_000
 
 
@@ -30,6 +29,7 @@ class Refitted(Structured[B]):
 
     _state = {**Structured._state, "steps": "_log"}
     _cache = ("_fitted", "_budget", "_quiet", "_patience")
+    _growth = 1.25  # of the data, between two fits in known territory
 
     def __init__(self, env: Any, visits: int | None, columns: int | None = None) -> None:
         super().__init__(env, columns)
@@ -56,13 +56,18 @@ class Refitted(Structured[B]):
         node, target = self._enter(step)
         self._log.add(step, node, target)
         if coverage < 1 or len(self.index) > nodes:
-            repeated = coverage < 1 and (node, step.action) in self._taken
-            self._budget = max(self._budget, _WORK_ON_REPEATS if repeated else _WORK_ON_NEWS)
+            self._budget = max(self._budget, _WORK_ON_NEWS)
+            if coverage < 1 and (node, step.action) in self._taken:
+                self.hurry()
         self._taken.add((node, step.action))
         self._quiet = self._quiet + 1 if coverage else 0
         self._patience = max(self._patience, self._quiet)
         if self.index.edits > self._edits:
             self._drop_fits()
+
+    def hurry(self) -> None:
+        """Fit again as soon as is affordable, since the old plan is wasting steps."""
+        self._budget = _WORK_ON_REPEATS
 
     def knows(self, state: Floats, stage: int, action: int) -> bool:
         return bool(self._last_fit().coverage(state, stage)[action] >= 1)
@@ -75,7 +80,7 @@ class Refitted(Structured[B]):
 
     def steering(self) -> B:
         steps, fitted = len(self._log), self._fitted[0]
-        if steps > _GROWTH * fitted or (
+        if steps > self._growth * fitted or (
             self._budget and (steps - fitted) * self._budget >= self._work(steps, len(self.index))
         ):
             self._steering, self._fitted = self.predictions(), self._moment()

@@ -10,7 +10,7 @@ from rekwire.bounds.model_error import Margins, Premises
 from rekwire.core.arrays import Bools, Floats
 from rekwire.models.sparse_mdp import SparseMdp
 
-MAX_HYBRID_ENTRIES = 2**20
+MAX_HYBRID_ENTRIES = 2**22
 
 
 class Expectations(NamedTuple):

@@ -71,7 +71,7 @@ class Projected(RmaxPlanner[LinearView]):
 
 
 class Hybrid(Exact):
-    """`Exact` while the model's table has at most 2²⁰ non-zero entries, and else `Projected`."""
+    """`Exact` while the model's table has at most 2²² non-zero entries, and else `Projected`."""
 
     @staticmethod
     def suits(view: View) -> bool:

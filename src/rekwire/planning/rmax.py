@@ -26,7 +26,7 @@ class Plan(Protocol):
         """With `among`, an optimistic plan may understate all but the best of those actions."""
 
     def policy(self, states: Floats | None, allowed: Bools) -> Ints:
-        """The first best action, by stage and node. A table needs no `states`."""
+        """The first best action, by stage and state. A table needs no `states` for its own."""
 
 
 class RmaxPlanner(Planner, Generic[V]):

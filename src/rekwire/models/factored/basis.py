@@ -19,15 +19,19 @@ class Basis:
 
     Every variable has its own, and so has each part of each of `scopes`, smallest first, while
     there is room; among few variables, so has every pair. Independence makes a feature's
-    expectation a product of marginals.
+    expectation a product of marginals. A variable with `knots` has only those for values, and one
+    between two knots is a mixture of them.
     """
 
-    def __init__(self, scopes: Iterable[Scope], sizes: Ints, faces: int) -> None:
-        self.faces = faces
+    def __init__(self, scopes: Iterable[Scope], sizes: Ints, knots: dict[int, Floats]) -> None:
+        sizes = np.array([len(knots[k]) if k in knots else size for k, size in enumerate(sizes)])
+        faces = self.faces = max(int(sizes.max()), 2)
+        self.knots = knots
         scopes, room = sorted(set(scopes)), _MAX_JOINT_FEATURES
         groups: list[Scope] = [(), *((variable,) for variable in range(len(sizes)))]
         if (sizes.sum() - len(sizes)) ** 2 <= 2 * _ALL_PAIRS_UP_TO:
             scopes += itertools.combinations(range(len(sizes)), 2)
+        scopes += itertools.combinations(knots, 2)
         for order in range(2, _MAX_ORDER + 1):
             parts = (itertools.islice(itertools.combinations(s, order), 1000) for s in scopes)
             for part in dict.fromkeys(itertools.chain(*parts)):
@@ -50,15 +54,24 @@ class Basis:
 
     def of(self, digits: Ints) -> Floats:
         """The features of each state."""
-        return self.expected(np.eye(self.faces)[digits][:, :, None])[:, 0]
+        marginals = np.eye(self.faces)[digits.clip(0, self.faces - 1)]
+        for variable in self.knots:
+            marginals[:, variable] = self.mixtures(variable, digits[:, variable])
+        return self.expected(marginals)
+
+    def mixtures(self, variable: int, values: Ints) -> Floats:
+        """The weight of each of the variable's knots, on a last axis."""
+        knots = self.knots[variable]
+        places = np.interp(values, knots, np.arange(len(knots)))
+        return np.asarray((1 - np.abs(places[..., None] - np.arange(self.faces))).clip(0))
 
     def expected(self, marginals: Floats) -> Floats:
-        """By state, action and feature, given probabilities by state, variable, action and face."""
-        states, variables, actions, faces = marginals.shape
-        flat = np.ones((states, actions, variables + 1, faces))
-        flat[:, :, :-1] = marginals.transpose(0, 2, 1, 3)
-        rows = flat.reshape(states, actions, (variables + 1) * faces)
-        features: Floats = rows.take(self._terms[0], axis=2)
+        """The features, given probabilities whose last two axes are the variable and its value."""
+        *shape, variables, faces = marginals.shape
+        flat = np.ones((*shape, variables + 1, faces))
+        flat[..., :-1, :] = marginals
+        rows = flat.reshape(*shape, (variables + 1) * faces)
+        features: Floats = rows.take(self._terms[0], axis=-1)
         for factor in self._terms[1:]:
-            features *= rows.take(factor, axis=2)
+            features *= rows.take(factor, axis=-1)
         return features

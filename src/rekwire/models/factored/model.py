@@ -8,13 +8,13 @@ import numpy as np
 from rekwire.core import checks
 from rekwire.core.errors import BadValueError
 from rekwire.core.task import Task
-from rekwire.models.factored.fit import MAX_LISTED, FactoredFit
+from rekwire.models.factored.fit import Declared, FactoredFit, fit_work
 from rekwire.models.factored.rewards import MAX_CELLS
 from rekwire.models.factored.scopes import Scope, cell_count
+from rekwire.models.factored.words import describe
 from rekwire.models.finite.numbering import Numbering
 from rekwire.models.merged_steps import MergedSteps
 from rekwire.models.refitting import Needed, Refitted
-from rekwire.models.views import MAX_HYBRID_ENTRIES
 
 ACTION = "action"
 
@@ -53,7 +53,7 @@ class Factored(Refitted[FactoredFit]):
         visits: int | None = None,
     ) -> None:
         task = Task.of(env)
-        self.numbering = Numbering(task.observations, "Factored")
+        self.numbering = Numbering.of(task.observations, "Factored")
         sizes, actions = self.numbering.sizes, task.actions.count
         variables, faces = len(sizes), max(int(sizes.max()), 2)
         checks.whole(
@@ -82,9 +82,6 @@ class Factored(Refitted[FactoredFit]):
             cells = sum(cell_count(s, np.append(sizes, actions)) for s in self.declared_rewards)
             checks.whole("The number of cells in reward_scopes", cells, 1, MAX_CELLS)
             self.reward_scopes = _named(self.declared_rewards, variables)
-        pairs = self.numbering.count * actions
-        self.listable = pairs * max(variables + 1, faces) <= MAX_LISTED // 4
-        self.dense_fits = self.listable and pairs * self.numbering.count <= MAX_LISTED
         super().__init__(task, visits)
 
     @property
@@ -92,16 +89,20 @@ class Factored(Refitted[FactoredFit]):
         """The parents and reward scopes: as declared, or the likeliest on the data so far."""
         fit = self.predictions()
         *parents, ending = map(list, fit.parents)
-        return Structure(parents, _named(fit.rewards.scopes, len(parents)), ending)
+        scopes = list(dict.fromkeys([*fit.rewards.scopes, *fit.rewards.term_scopes]))
+        return Structure(parents, _named([s for s in scopes if s] or [()], len(parents)), ending)
+
+    def describe(self, names: Sequence[str] | None) -> str:
+        return "\n".join(describe(self.predictions(), names))
 
     def _fit(self, steps: MergedSteps, needed: Needed) -> FactoredFit:
-        return FactoredFit(self, steps, needed)
+        limits = self.max_parents, self.objective.distance is not None
+        declared = Declared(self.declared_parents, self.declared_rewards, *limits)
+        return FactoredFit(self, self.numbering, declared, steps, needed)
 
     def _work(self, steps: int, nodes: int) -> float:
-        variables, actions = len(self.numbering.sizes), self.task.actions.count
-        searches = variables * self.declared_parents.count(None) * 4
-        sweep = min(self.numbering.count * actions * 10, MAX_HYBRID_ENTRIES)
-        return 2e6 + (100 * variables + searches) * (steps + 2000) + self._sweeps() * sweep
+        searches = self.declared_parents.count(None)
+        return fit_work(self.task, self.numbering.count, searches, steps, self._sweeps())
 
 
 def _listed(name: str, value: Any) -> list[Any]:

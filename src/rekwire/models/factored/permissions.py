@@ -14,7 +14,7 @@ class Permissions:
     def __init__(self, digits: Ints, masks: Bools, sizes: Ints) -> None:
         columns, ones = np.ascontiguousarray(digits.T), np.ones(len(digits), np.int64)
         bits = (Throws(columns, 0 * ones, ones * allowed, ones, 2) for allowed in masks.T)
-        scopes = [find_parents(each, sizes, 1, None, len(sizes))[0] for each in bits]
+        scopes = [find_parents(each, sizes, 1)[0] for each in bits]
         self._cells = Cells(scopes, sizes)
         votes = np.where(masks, 1.0, -1.0)
         self._votes = sums(self._cells.of(digits).ravel(), votes.ravel(), self._cells.total)

@@ -43,7 +43,7 @@ class Candidates(Structured["_Consensus"]):
 
     def __init__(self, env: Any, candidates: Any) -> None:
         super().__init__(env)
-        self.numbering = Numbering(self.task.observations, "Candidates")
+        self.numbering = Numbering.of(self.task.observations, "Candidates")
         shape = (
             checks.whole("The number of states", self.numbering.count, 1, 2**24),
             self.task.actions.count,

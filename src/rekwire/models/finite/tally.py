@@ -25,6 +25,7 @@ class Tally(Counts):
         self.reward_ends = [math.inf, -math.inf]  # the lowest and highest seen
         self.clock = 0  # episodes terminated at the horizon; -1 once that is no rule
         self.latest_visits = 0  # of the pair in the latest step
+        self.latest_ended = False  # whether that step was taken for an ending
 
     def record(self, step: Transition) -> int:
         """Count a step, and give its node."""
@@ -36,7 +37,7 @@ class Tally(Counts):
                 self.by_stage and stage + 1 == self.objective.horizon
             )
         target = ending(next_state) if ended else self.enter(next_state, stage + 1, next_mask)
-        self.latest_visits = self.add(node, action, target, reward)
+        self.latest_visits, self.latest_ended = self.add(node, action, target, reward), ended
         ends = self.reward_ends
         if not ends[0] <= reward <= ends[1]:
             ends[:] = min(ends[0], reward), max(ends[1], reward)

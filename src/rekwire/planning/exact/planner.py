@@ -28,7 +28,15 @@ class _TablePlan:
         return solver.best_values(node, stage, among)
 
     def policy(self, states: Floats | None, allowed: Bools) -> Ints:
-        return np.stack([self.solver.policy(stage) for stage in range(self.solver.horizon or 1)])
+        stages = range(self.solver.horizon or 1)
+        if states is None:
+            return np.stack([self.solver.policy(stage) for stage in stages])
+        nodes = np.array([self.view.node(state, 0) for state in states], np.int64)
+        policy = np.stack([self.solver.policy(stage)[nodes] for stage in stages])
+        for k in np.flatnonzero((self.solver.mdp.tables.allowed[nodes] != allowed).any(axis=1)):
+            q = [self.solver.action_values(nodes[k], stage) for stage in stages]
+            policy[:, k] = np.where(allowed[k], q, -np.inf).argmax(axis=1)
+        return policy
 
 
 class Exact(RmaxPlanner[TableView]):

@@ -13,9 +13,11 @@ from rekwire.core.random import Random
 from rekwire.core.saveable import State, saved_array
 from rekwire.core.transition import Transition
 from rekwire.models.base import Model
+from rekwire.models.finite.adaptive import Adaptive
 from rekwire.models.finite.tally import Tally
 from rekwire.planning.base import Planner
 from rekwire.planning.frontier import settings
+from rekwire.planning.frontier.guide import Guide
 from rekwire.planning.frontier.recommendation import Recommendation
 from rekwire.planning.frontier.routes import find_route, owed_tries
 from rekwire.planning.frontier.schedule import DISCOVER, EXPLOIT, EXPLORE, Schedule
@@ -27,6 +29,7 @@ class Frontier(Planner):
 
     It walks the shortest way to any action that is owed a try. With none in reach it follows a
     plan that is optimistic about outcomes not yet seen, by as much as the episode's mode says.
+    While the model's structure predicts better than its counts, a `Guide` plans in that.
     """
 
     _cache = (
@@ -58,6 +61,8 @@ class Frontier(Planner):
         self._route: list[list[int]] = []
         self._seen: Bools = np.zeros(0, bool)
         self._recommendation: Recommendation | None = None
+        self._adaptive = model if isinstance(model, Adaptive) else None
+        self._guide: Guide | None = None
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         tally = self.tally
@@ -76,6 +81,11 @@ class Frontier(Planner):
     def explore(self, state: Floats, stage: int, mask: Bools) -> int:
         tally = self.tally
         node = tally.enter(state, stage, mask)
+        if self._adaptive and self._adaptive.challenger and (guide := self._guiding()):
+            action = guide.lead(tally, state, stage, mask, self._mode == EXPLOIT)
+            if action is not None:
+                self._searched = False
+                return action
         if self._optimistic is None and tally.outcomes > tally.tried:
             self._optimistic = self._replan()  # in a random world the plan decides what is owed
         if self._enough and self._mode != EXPLOIT:
@@ -100,28 +110,36 @@ class Frontier(Planner):
             self._optimistic = None
 
     def recommend(self, state: Floats, stage: int, mask: Bools) -> int:
+        if guide := self._advising():
+            return guide.recommend(state, stage, mask)
         node = self.tally.find(state, stage)
         if node < 0:
             return int(mask.argmax())
         return int(np.where(mask, self._recommend().action_values(node, stage), -np.inf).argmax())
 
     def estimate(self, state: Floats, stage: int, mask: Bools) -> float:
+        if guide := self._advising():
+            return guide.estimate(state, stage, mask)
         if not self.tally.visits(state, stage).any():
             return 0.0
         node = self.tally.find(state, stage)
         return float(self._recommend().action_values(node, stage)[mask].max())
 
     def policy(self, tally: Tally) -> Ints:
-        return self._recommend().policy()
+        guide = self._advising()
+        return guide.policy(tally) if guide else self._recommend().policy()
 
     def drop_plans(self) -> bool:
         self._optimistic, self._recommendation, self._route = None, None, []
+        self._guide = None
         return True
 
     def cache(self) -> dict[str, Any]:
         route = np.array(self._route, np.int64).reshape(-1, 2)
         plan = self._optimistic and vars(self._optimistic)
-        return super().cache() | {"optimistic": plan, "route": route}
+        guide = self._guide.cache() if self._guide and self._is_guide_current() else None
+        guide = guide if guide and len(guide["values"]) else None  # a mere look makes an empty one
+        return super().cache() | {"optimistic": plan, "route": route, "guide": guide}
 
     def restore_cache(self, cache: State) -> None:
         super().restore_cache(cache)
@@ -131,6 +149,31 @@ class Frontier(Planner):
         self._route = route.tolist()
         if cache["optimistic"] is not None:
             self._optimistic = ValueTable.restored(self.tally, cache["optimistic"])
+        if cache.get("guide") is not None:
+            self._new_guide().restore_cache(cache["guide"])
+
+    def _new_guide(self) -> Guide:
+        assert self._adaptive is not None
+        assert self._adaptive.challenger is not None
+        self._guide = Guide()
+        self._guide.attach(self._adaptive.challenger, self.objective, self.random)
+        return self._guide
+
+    def _is_guide_current(self) -> bool:
+        return bool(
+            self._guide and self._adaptive and self._guide.model is self._adaptive.challenger
+        )
+
+    def _guiding(self) -> Guide | None:
+        if not (self._adaptive and self._adaptive.leader):
+            return None
+        return self._guide if self._is_guide_current() else self._new_guide()
+
+    def _advising(self) -> Guide | None:
+        """No structure beats a table of every pair within reach, if none of them is random."""
+        guide, tally = self._guiding(), self.tally
+        is_exact = guide and tally.outcomes == tally.tried == np.count_nonzero(tally.masks.array)
+        return None if is_exact else guide
 
     def _follow_route(self, node: int, stage: int, mask: Bools) -> int | None:
         tally = self.tally

@@ -22,6 +22,10 @@ NEW_REWARD = 1.1  # times the largest that the plan knew
 WORK_PER_STEP, MOST_WORK_PER_STEP = 500, 3000  # always affordable; however much news there is
 WORK_PER_PLAN = 50_000  # the fixed cost of a plan
 
+# When the table explores in place of a structure that predicts better
+IDLE_STEPS, IDLE_SHARE = 20, 0.1  # with nothing new to the structure: at least, and of all steps
+FEASIBLE = 2.0  # the most pairs of the states seen, for each step so far
+
 # The posterior and the recommendation
 SAMPLE, PRIOR_PAIRS = 1500, 2.0  # the pairs that fit the shares of kinds, and the prior's weight
 POOLING_GAIN = 2.0  # values differ less between actions than their outcomes do

@@ -26,7 +26,7 @@ def upgrade(agent: KwikRmax, old: Tree, data: Tree) -> tuple[Tree, Tree]:
     if agent.model.simulates:
         data["model"] = _continuous(agent, model["rows"]["rows"])
         return data, {}
-    data["model"] = {key: model[key] for key in data["model"]}
+    data["model"] = {key: model[key] for key in data["model"] if key != "structure"}
     # Tables and Frontier's plans are made anew. Counters are kept.
     if "tally" in model:
         return data, {}
