@@ -17,7 +17,8 @@ class CellVisits:
 
     Those are the cells of the `laws`, and of each of `scopes` for the actions that it marks. A
     dependence that was never seen is in neither. So unless `is_declared`, each column, or stretch
-    of a wide one, is a scope too; and actions that pool their throws may then pool their tries.
+    of a wide one, is a scope too; and in a large table, actions that pool their throws then pool
+    their tries.
     """
 
     def __init__(
@@ -38,8 +39,12 @@ class CellVisits:
         tries = sums(dice.ravel(), visits.repeat(len(cells)), cells.sum() * count).reshape(
             -1, count
         )
-        marks = [law.special | is_declared for law in laws.laws] + list(scopes.values())
-        apart = np.repeat(marks, cells, axis=0)
+        # The one try that a lone column gets is too little to show that an action is special.
+        marks = [
+            law.special | is_declared | (len(law.scope) > 1 and size <= settings.COVERED_BINS)
+            for law, size in zip(laws.laws, laws.cells.counts, strict=True)
+        ]
+        apart = np.repeat([*marks, *scopes.values()], cells, axis=0)
         tries = np.where(apart, tries, tries.sum(axis=1, where=~apart, keepdims=True))
         tries[laws.cells.total :][~apart[laws.cells.total :]] = np.inf
         self._shares = (tries / np.repeat(needed(cells * count), cells)[:, None]).ravel()
