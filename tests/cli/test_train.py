@@ -54,6 +54,11 @@ def test_it_says_what_is_known_with_negative_ranges():
     assert -3.1 <= certificate["lower"] <= -3 <= certificate["upper"] <= -2.9
 
 
+def test_it_says_what_structure_it_found():
+    command = "train rekwire/SysAdmin-v0 --env-arg machines=5 --episodes 8 --seed 0"
+    assert "The reward depends on a, b, c, d and e." in said(f"{command} --names a,b,c,d,e")
+
+
 def test_without_a_range_it_names_the_flag_and_promises_nothing():
     assert "needs --reward-range" in said(f"{CORRIDOR} --episodes 3")
     found = result(CORRIDOR)

@@ -41,6 +41,8 @@ def verdict(evaluation: History, findings: Findings) -> dict[str, str]:
         fresh = counted(len(evaluation), "fresh episode")
         cut = f"; {evaluation.cut:,} reached the time limit" if evaluation.cut else ""
         rows["Result"] = f"the policy earned {mean_and_error(evaluation)} over {fresh}{cut}"
+    if findings.structure:
+        rows["Found"] = textwrap.shorten(findings.structure, 500, placeholder=" ...")
     if findings.estimate is not None:
         rows["Start value"] = findings.start_in_words()
     rows["Certificate"] = str(findings.certificate or f"None. {as_flags(findings.obstacle)}")
@@ -64,6 +66,7 @@ def as_fields(evaluation: History, findings: Findings) -> dict[str, Any]:
         "cut": evaluation.cut,
         "start": {name: getattr(findings, name) for name in ("estimate", "interval", "value")},
         "certificate": certificate and {**asdict(certificate), "gap": certificate.gap},
+        "structure": findings.structure or None,
         "no_certificate": findings.obstacle or None,
         "proof": proof and _proof_fields(proof),
     }

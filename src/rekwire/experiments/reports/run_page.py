@@ -77,6 +77,8 @@ def run_page(
         else ""
     )
     page.section("What the agent knows", words + str(findings.certificate or findings.obstacle))
+    if findings.structure:
+        page.text(findings.structure)
     names = action_names or _usual_names(run.settings.env, agent)
     _add_maps(page, cut, surveys, maps.Key.of(agent, surveys[len(run.history)], names))
     add_recipe(page, "\n".join(run.commands), _settings(run), run.versions)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rekwire.agents.base import Agent
+from rekwire.agents.kwik_rmax import KwikRmax
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import RekwireError
 from rekwire.core.text import bounds_text
@@ -57,6 +58,7 @@ class Findings:
     value: float | None = None
     certificate: Certificate | None = None
     obstacle: str = "Only rekwire's own agents give certificates."
+    structure: str = ""  # in words, if the agent has found any
 
     @classmethod
     def of(cls, agent: Any, start: Any) -> "Findings":
@@ -71,7 +73,9 @@ class Findings:
             if not (agent.refuted or agent.task.observations.countable):
                 obstacle = "A certificate needs integer observations."
         answers = agent.estimate(start), agent.value_interval(start), agent.value(start)
-        return cls(name, objective, *answers, certificate, obstacle)
+        words = agent.describe() if isinstance(agent, KwikRmax) else ""
+        structure = words if "\n" in words else ""  # a lone line says that there is none
+        return cls(name, objective, *answers, certificate, obstacle, structure)
 
     def start_in_words(self) -> str:
         """What is known of the best return from the start."""
