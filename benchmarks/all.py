@@ -9,7 +9,7 @@ from harness import arguments
 SCRIPTS = (
     "finite", "certificates", "certify", "promises", "scaling", "control", "lock", "ridge",
     "models", "structure", "planning", "learners", "regression", "scoring", "runs", "workers",
-    "kills", "fuzz",
+    "kills", "logs", "fuzz",
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -3,12 +3,14 @@
 import copy
 import dataclasses
 import inspect
+import logging
 import math
+import os
 import secrets
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,11 +29,15 @@ from rekwire.core.random import Random
 from rekwire.core.saveable import Saveable, State, saved_array
 from rekwire.core.spaces import ActionGrid, Choice
 from rekwire.core.task import Task
-from rekwire.core.transition import Transition
+from rekwire.core.transition import Loss, Transition
 from rekwire.planning.base import Controller
+
+if TYPE_CHECKING:
+    from rekwire.agents.logs.summary import LogSummary
 
 _OBJECTIVE_OPTIONS = frozenset(inspect.signature(Objective).parameters)
 OPTIONS = _OBJECTIVE_OPTIONS | {"seed", "action_mask", "action_grid", "names", "reward"}
+_LOG_MARKS = "columns", "iterate_episodes"  # of data frames, and of Minari's data sets
 _QUIET_STARTS = 30  # episodes in a row that begin in no new state
 _REVIEW_AFTER = 32  # steps, at the end of an episode; fewer are not worth the call
 _REVIEW_EVERY = 1024  # steps, within an episode that may never end
@@ -188,13 +194,19 @@ class Agent(Guarded, Saveable, ABC):
             return
         self._close_episode()
 
-    def learn_from(self, transitions: Iterable[tuple[Any, ...]]) -> None:
-        """Learn from logged (observation, action, reward, next_observation, terminated) rows.
+    def learn_from(self, transitions: Any, **columns: Any) -> "LogSummary | None":
+        """Learn from a log of any policy. All of it is checked before any is learned.
 
-        All are checked before any is learned. They may come in any order and from any policy.
+        It is a Minari data set; or (observation, action, reward, next_observation, terminated)
+        tuples in any order; or a data frame or a file's path, one row a step, with the `columns`
+        `observations`, `actions`, `reward` and, if it has them, `episode`, `time` and `terminated`.
+        But for tuples, it gives the counts of what became of the rows. See docs/logs.md.
         """
         if not self.objective.stationary:
             raise BadValueError("Logged transitions have no stage, so they need stationary=True.")
+        is_table = isinstance(transitions, str | os.PathLike | Mapping)
+        if columns or is_table or any(hasattr(transitions, name) for name in _LOG_MARKS):
+            return self._learn_chains(transitions, **columns)
         steps = []
         for number, row in enumerate(transitions):
             try:
@@ -202,6 +214,7 @@ class Agent(Guarded, Saveable, ABC):
             except BadValueError as error:
                 raise BadValueError(f"Transition {number}: {error}") from None
         self._take_logged(steps)
+        return None
 
     @atomic
     def best_action(self, observation: Any, stage: int = 0, info: Info | None = None) -> Any:
@@ -377,14 +390,27 @@ class Agent(Guarded, Saveable, ABC):
     def _own_options(cls) -> set[str]:
         return set(inspect.signature(cls).parameters) - {"env", "options"}
 
+    def _learn_chains(self, source: Any, reward: Any = None, **columns: Any) -> "LogSummary":
+        from rekwire.agents.logs.steps import LoggedSteps, read_log  # Arrow is slow to import
+
+        log = read_log(source, self.task, reward=None if callable(reward) else reward, **columns)
+        own = getattr(self, "reward", None) if log.rows.rewards is None else None
+        function = reward if callable(reward) else own
+        masked = self._masked if self._masks.in_use else None
+        steps = LoggedSteps(log, self.task, function, masked)
+        for doubt in log.summary.doubts:
+            logging.getLogger("rekwire").warning(doubt)
+        self._take_logged(steps, steps.losses)
+        return log.summary
+
     @atomic
-    def _take_logged(self, steps: list[Transition]) -> None:
+    def _take_logged(self, steps: Sequence[Transition], losses: Sequence[Loss] = ()) -> None:
         if self._assumptions.evidence:  # a log may be sorted by outcome, which would fool a test
             steps = [steps[k] for k in np.random.default_rng(len(steps)).permutation(len(steps))]
         if self._tightening:
             self._tightening.end_episode()
-        contradiction = self._learn_logged(steps)
-        contradiction = self._assumptions.observe_logged(steps) or contradiction
+        contradiction = self._learn_logged(steps)  # type: ignore[arg-type]  # they only read it
+        contradiction = self._assumptions.observe_logged(steps, losses) or contradiction
         error = contradiction and not self.objective.refuted and self.refute(contradiction)
         self._review()
         if error:
@@ -461,8 +487,7 @@ class Agent(Guarded, Saveable, ABC):
     def _applied(self, action: Any) -> tuple[int, Floats]:
         columns = self.task.actions.columns
         vector = columns.vector(action)
-        slack = 0.1 * (columns.high - columns.low)  # an actuator may overshoot a little
-        if ((vector < columns.low - slack) | (vector > columns.high + slack)).any():
+        if not self.task.actions.allows(vector).all():
             raise BadValueError(f"The action {action!r} is outside the space {columns.space}.")
         return self.task.actions.index(action), vector
 
@@ -475,14 +500,21 @@ class Agent(Guarded, Saveable, ABC):
         reward = checks.reward(reward)
         if terminated not in (0, 1):
             raise BadValueError(f"terminated is {terminated!r}; it must be True or False.")
-        ended = bool(terminated)
-        mask = self._masks.require(observation, state, None)
-        next_mask = self._next_mask(next_observation, next_state, None, ended, True)
+        ended, mask = bool(terminated), self._masks.everything
+        step = Transition(
+            state, mask, 0, index, reward, next_state, mask, ended, ended, vector, False
+        )
+        return self._masked(step, (observation, next_observation))
+
+    def _masked(self, step: Transition, observations: Iterable[Any] = ()) -> Transition:
+        """A logged step with its masks. `observations` are its two, as the user gave them."""
+        states, ended = (step.state, step.next_state), step.terminated
+        before, after = observations or map(self.task.observations.value, states)
+        mask = self._masks.require(before, step.state, None)
+        next_mask = self._next_mask(after, step.next_state, None, ended, True)
         everything = self._masks.everything
         seen = mask is not everything and (ended or next_mask is not everything)
-        return Transition(
-            state, mask, 0, index, reward, next_state, next_mask, ended, ended, vector, seen
-        )
+        return step._replace(mask=mask, next_mask=next_mask, masks_seen=seen)
 
     def settings(self) -> dict[str, Any]:
         shared = {"seed": self.seed, "action_mask": self.action_mask}

@@ -1,6 +1,7 @@
 """Everything that an agent observes passes through here: into the evidence, and past the tests."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from rekwire.core.arrays import Bools, Floats
 from rekwire.core.objective import Objective
 from rekwire.core.saveable import Saveable, State, saved_array
 from rekwire.core.task import Task
-from rekwire.core.transition import Transition
+from rekwire.core.transition import Loss, Transition, no_mask
 from rekwire.stats.outcomes import LOST
 
 _CAUSES = {
@@ -134,11 +135,18 @@ class Assumptions(Saveable):
             self._timed_endings = self._timed_endings + 1 if ends else -1
         return contradiction
 
-    def observe_logged(self, steps: list[Transition]) -> str:
-        """Take in logged steps. Say what declaration they contradict."""
-        if self.evidence:
-            for step in steps:
-                self.evidence.record(step, -1)
+    def observe_logged(self, steps: Sequence[Transition], losses: Sequence[Loss] = ()) -> str:
+        """Take in logged steps and losses. Say what declaration they contradict."""
+        losses, mask = list(losses), no_mask(self.task.actions.count)
+        is_lost = np.arange(len(losses) + len(steps) * bool(self.evidence)) < len(losses)
+        rng, rest = np.random.default_rng(len(steps)), iter(steps)
+        rng.shuffle(losses)
+        for lost in rng.permutation(is_lost):  # all in a row, they would look like a change
+            if lost:
+                state, action = losses.pop()
+                self.lose(state, -1, mask, action, "of a log has no result")
+            elif self.evidence:
+                self.evidence.record(next(rest), -1)
         return next(filter(None, [self._contradiction(step) for step in steps]), "")
 
     def lose(self, state: Floats, stage: int, mask: Bools, action: int, how: str) -> None:

@@ -11,7 +11,7 @@ from rekwire.core.errors import BrokenAssumptionError
 
 
 def evaluate(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Made by rekwire train --out.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The --out of train or learn.")],
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 100,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the episodes.  [default: the run's]")

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from rekwire.cli import table_options as written
 from rekwire.cli.common import Json, emit
 from rekwire.core.errors import BadValueError
 from rekwire.core.files import replacing
 
 
 def regress(
+    context: typer.Context,
     file: Annotated[
         Path, typer.Argument(help="CSV, .xlsx, JSON Lines or Parquet; - for standard input.")
     ],
@@ -44,22 +46,14 @@ def regress(
     category: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Read a column as labels.")
     ] = None,
-    delimiter: Annotated[
-        str | None, Option(help="Such as ';' or 'tab', if it is not found.")
-    ] = None,
-    decimal: Annotated[str | None, Option(help="The decimal mark, if it is in doubt.")] = None,
-    thousands: Annotated[str | None, Option(help="The mark between groups of digits.")] = None,
-    date_format: Annotated[
-        str | None, Option(help="Such as '%d/%m/%Y', if the order is in doubt.")
-    ] = None,
-    missing: Annotated[
-        list[str] | None, Option(help="A further way to write a missing value.")
-    ] = None,
-    encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.")] = "utf-8",
-    skip_lines: Annotated[int, Option(help="How many first lines to pass over.")] = 0,
-    skip_bad_rows: Annotated[
-        bool, Option("--skip-bad-rows", help="Count unreadable rows and go on.")
-    ] = False,
+    delimiter: written.Delimiter = None,
+    decimal: written.DecimalMark = None,
+    thousands: written.Thousands = None,
+    date_format: written.DateFormat = None,
+    missing: written.Missing = None,
+    encoding: written.Encoding = "utf-8",
+    skip_lines: written.SkipLines = 0,
+    skip_bad_rows: written.SkipBadRows = False,
     as_json: Json = False,
 ) -> None:
     """Learn to predict a column of a file, or score one, and say "I don't know" where unsure."""
@@ -67,9 +61,7 @@ def regress(
     from rekwire.regression.files import guards
     from rekwire.regression.files.progressive import plan, regress_table
     from rekwire.storage.archive import read, write
-    from rekwire.tables.cells import Notation
-    from rekwire.tables.sources import Dialect
-    from rekwire.tables.table import Table
+    from rekwire.tables.table import open_table
 
     guards.require_writable(file, out, save, load)
     target, ignored = target and target.strip(), []
@@ -86,14 +78,8 @@ def regress(
             ignored = list(map(str, attached["ignore"]))
     if not target:
         raise BadValueError("Missing option '--target': name the column to predict.")
-    table = Table(
-        file,
-        [target, *dict(model.inputs), *ignored],
-        kinds=dict(model.inputs),
-        dialect=Dialect(delimiter, encoding, skip_lines),
-        notation=Notation(decimal, thousands, date_format, tuple(missing or ())),
-        skip_bad_rows=skip_bad_rows,
-    )
+    table = open_table(file, [target, *dict(model.inputs), *ignored], **written.given(context))
+    table.fix(dict(model.inputs))
     table.kinds.update({table.find(name): "category" for name in category or ()})
     ignored = sorted({*ignored, *map(table.find, ignore or ())} - {target})
     if save is not None:  # so the file was meant to be learned

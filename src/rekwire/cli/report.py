@@ -10,7 +10,8 @@ from rekwire.cli.common import Json, emit, parse_value
 
 def report(
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="The --out of train, compare or regress.")
+        Path,
+        typer.Argument(metavar="SOURCE", help="The --out of train, learn, compare or regress."),
     ],
     out: Annotated[
         Path | None,

@@ -7,7 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from rekwire.bounds.proof import Proof
-from rekwire.experiments.runs.findings import Findings, counted, describe, mean_and_error
+from rekwire.core.text import counted
+from rekwire.experiments.runs.findings import Findings, describe, mean_and_error
 from rekwire.running.history import Evaluation, History
 
 

@@ -90,7 +90,7 @@ def train(
 
 def _train(session: "Session", eval_episodes: int | None, as_json: bool) -> None:
     from rekwire.cli import summary
-    from rekwire.experiments.runs.findings import counted
+    from rekwire.core.text import counted
     from rekwire.experiments.runs.settings import quoted
 
     run, before = session.run, len(session.run.history)
@@ -134,7 +134,8 @@ def _course(session: "Session") -> dict[str, str]:
     """How the training went."""
     import numpy as np
 
-    from rekwire.experiments.runs.findings import counted, number, tenth, unknown_share
+    from rekwire.core.text import counted
+    from rekwire.experiments.runs.findings import number, tenth, unknown_share
 
     history, seconds = session.run.history, session.run.cpu_seconds
     steps = counted(int(history.lengths.sum()), "step")

@@ -143,10 +143,15 @@ class Columns:
             flat += 0.0  # -0.0 and 0.0 must have the same bytes, which serve as keys
         return flat
 
+    def fits(self, vectors: Floats) -> Bools:
+        """Whether the method `vector` could give each number of one vector, or of rows of them."""
+        inside = (vectors >= self.low) & (vectors <= self.high) & (vectors == np.floor(vectors))
+        fits: Bools = np.isfinite(vectors) & (inside | ~self.discrete)
+        return fits
+
     def require_inside(self, vectors: Floats) -> None:
         """Refuse one saved vector, or rows of them, unless the method `vector` could give each."""
-        inside = (vectors >= self.low) & (vectors <= self.high) & (vectors == np.floor(vectors))
-        if not (np.isfinite(vectors) & (inside | ~self.discrete)).all():
+        if not self.fits(vectors).all():
             raise BadValueError(f"A saved {self.role} is outside the space {self.space}.")
 
     def value(self, vector: Floats) -> Any:
@@ -227,7 +232,7 @@ class Actions:
 
     def index(self, action: Any) -> int:
         """The number of `action`, or of the grid point nearest to it."""
-        return self._nearest(self.columns.vector(action))
+        return self.nearest(self.columns.vector(action))
 
     def settle(self, choice: Choice) -> tuple[int, Floats]:
         """The number and the vector of what is handed out for `choice`: clipped, rounded, cast."""
@@ -236,12 +241,19 @@ class Actions:
         columns = self.columns
         vector = checks.vector("The planned action", choice, columns.size)
         vector = np.where(columns.discrete, vector.round(), vector).clip(columns.low, columns.high)
-        index = self._nearest(vector)
+        index = self.nearest(vector)
         # The bounds have the space's dtype, so casting cannot cross them.
         handed = columns.vector(columns.value(vector))
         return index, np.where(self.free, handed, self.rows[index])
 
-    def _nearest(self, vector: Floats) -> int:
+    def allows(self, vectors: Floats) -> Bools:
+        """Whether each number may have been applied: an actuator may overshoot a little."""
+        low, high = self.columns.low, self.columns.high
+        slack = 0.1 * (high - low)
+        return (vectors >= low - slack) & (vectors <= high + slack)
+
+    def nearest(self, vector: Floats) -> int:
+        """`index`, for a vector."""
         return int(np.square(self.vectors - vector).sum(axis=1, where=~self.free).argmin())
 
     def _continuous_levels(self, grid: Any) -> list[list[float]]:

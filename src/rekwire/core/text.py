@@ -18,6 +18,11 @@ def bounds_text(low: float, high: float) -> tuple[str, str]:
     return f"{next(ends):,f}", f"{next(ends):,f}"
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 episode" or "2,000 episodes"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def text_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> str:
     """Rows in aligned columns."""
     lines = [[str(cell) for cell in row] for row in ([header, *rows] if header else rows)]

@@ -28,3 +28,10 @@ class Transition(NamedTuple):
     last: bool  # the episode is over, by an ending or by a time limit
     action_vector: Floats  # what was applied; a free or logged action lies between grid points
     masks_seen: bool  # if not, as in most logs, a mask that allows everything is only a guess
+
+
+class Loss(NamedTuple):
+    """A logged action whose result the log does not show."""
+
+    state: Floats
+    action: int

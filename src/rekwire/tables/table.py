@@ -8,7 +8,8 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +23,19 @@ from rekwire.tables.cells import Kind, Notation, guess_kind, read_typed, remedy
 from rekwire.tables.frames import FrameSource
 from rekwire.tables.header import folded
 from rekwire.tables.reading import Reader, Reading
-from rekwire.tables.sources import ENCODING_HINT, Batch, Dialect, LineError, Source, open_source
+from rekwire.tables.sources import (
+    ENCODING_HINT,
+    HEAD,
+    Batch,
+    Dialect,
+    LineError,
+    Source,
+    open_source,
+)
 
 LARGEST = 1e100
+_LAYOUT = {field.name for field in fields(Dialect)}
+TABLE_OPTIONS = {*_LAYOUT, *(field.name for field in fields(Notation)), "skip_bad_rows"}
 
 
 class Series(NamedTuple):
@@ -79,8 +90,31 @@ class Table:
             raise BadValueError(f"{self.label} is empty.")
         spellings = {folded(name): name for name in reversed([*expected]) if name not in names}
         self.names = [n if n in expected else spellings.get(folded(n), n) for n in names]
-        self.kinds: dict[str, Kind] = dict(kinds or {})
+        self.kinds: dict[str, Kind] = {}
         self._readers: dict[str, list[Reader]] = {}
+        self._fixed: set[str] = set()
+        self.fix(kinds or {})
+
+    @property
+    def columns_found(self) -> str:
+        """A sentence that lists the columns."""
+        return f"Columns found: {', '.join(repr(name[:60]) for name in self.names[:200])}."
+
+    def fix(self, kinds: Mapping[str, Kind]) -> None:
+        """Give columns the kinds that they must have, so that no error suggests another."""
+        self.kinds.update(kinds)
+        self._fixed.update(kinds)
+
+    def holding_times(self, names: Collection[str]) -> list[str]:
+        """Return those of these columns whose first values are times."""
+        places, found = [i for i, name in enumerate(self.names) if name in names], []
+        with self._explained():
+            first = next(self._source.batches(places), None) if places else None
+        for place, cells in zip(places, first.cells if first else (), strict=False):
+            with suppress(BadValueError):  # a column of no kind
+                if guess_kind("", cells[:HEAD], self._notation, not self._is_file) == "time":
+                    found.append(self.names[place])
+        return found
 
     def find(self, name: str) -> str:
         """Return the column that `name` means, or say which there are."""
@@ -89,12 +123,12 @@ class Table:
         )
         if matches:
             return matches[0]
-        found, hint = ", ".join(repr(column[:60]) for column in self.names[:200]), ""
+        hint = ""
         if "\0" in "".join(self.names):
             hint = f" {ENCODING_HINT}"
         elif self._source.delimiter and len(self.names) == 1:
             hint = " If something else separates the columns, pass --delimiter."
-        raise BadValueError(f"{self.label} has no column {name!r}. Columns found: {found}.{hint}")
+        raise BadValueError(f"{self.label} has no column {name!r}. {self.columns_found}{hint}")
 
     def read(self, names: Sequence[str], texts: Sequence[str] = ()) -> Iterator[Chunk]:
         """Yield these columns, and the `texts` as they are written."""
@@ -151,7 +185,8 @@ class Table:
                 fix = remedy(kind, text[:60]) if self._is_file else "Correct it or make it NaN."
                 how = f"pass --category {name!r}" if self._is_file else "give it a categorical type"
                 problem = f"{reprlib.repr(text)} in column {name!r} is not a {kind}."
-                errors.append((row, f"{problem} {fix} If it is an input of labels, {how}."))
+                labels = "" if name in self._fixed else f" If it is an input of labels, {how}."
+                errors.append((row, f"{problem} {fix}{labels}"))
         faults[list(batch.ragged)] = "wrong number of cells"
         if errors and not self._skip_bad_rows:
             row, message = min(errors)
@@ -231,3 +266,14 @@ class Table:
         except (pa.ArrowException, OSError, UnicodeError) as error:
             cause = ascii(str(error).partition("\n")[0][:200])[1:-1]
             raise BadValueError(f"{self.label} cannot be read: {cause}") from None
+
+
+def open_table(
+    source: Any, expected: Collection[str], skip_bad_rows: bool = False, **options: Any
+) -> Table:
+    """Return a `Table`, given any of the `TABLE_OPTIONS`."""
+    missing = options.get("missing") or ()
+    options["missing"] = (str(missing),) if np.isscalar(missing) else tuple(map(str, missing))
+    dialect = Dialect(**{name: options.pop(name) for name in _LAYOUT & options.keys()})
+    notation = Notation(**options)
+    return Table(source, expected, dialect=dialect, notation=notation, skip_bad_rows=skip_bad_rows)

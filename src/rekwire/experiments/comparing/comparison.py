@@ -13,12 +13,12 @@ from rekwire.core import checks
 from rekwire.core.arrays import Floats
 from rekwire.core.errors import BadValueError
 from rekwire.core.files import PathLike
-from rekwire.core.text import text_table
+from rekwire.core.text import counted, text_table
 from rekwire.experiments.comparing.runner import Arrays, Failure, job_file, plain, read_arrays
 from rekwire.experiments.comparing.study import Contender, Study, list_seeds, name_of
 from rekwire.experiments.reports import curves
 from rekwire.experiments.runs import outputs
-from rekwire.experiments.runs.findings import counted, number
+from rekwire.experiments.runs.findings import number
 from rekwire.experiments.runs.folder import HISTORY_COLUMNS, history_rows, restored_history
 from rekwire.experiments.runs.settings import require_plain, table, text
 from rekwire.running.history import History

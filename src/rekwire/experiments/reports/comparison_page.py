@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rekwire.core.errors import BadValueError
+from rekwire.core.text import counted
 from rekwire.experiments.comparing.comparison import Comparison, Standing
 from rekwire.experiments.comparing.study import name_of
 from rekwire.experiments.reports import curves
@@ -15,7 +16,7 @@ from rekwire.experiments.reports.drawing import INK, PALETTE, count_axis, panel,
 from rekwire.experiments.reports.page import Page
 from rekwire.experiments.reports.plots import plot_curves
 from rekwire.experiments.reports.run_page import add_recipe
-from rekwire.experiments.runs.findings import counted, number
+from rekwire.experiments.runs.findings import number
 
 MOST_DRAWN = len(PALETTE)
 _MOST_DOTS = 100

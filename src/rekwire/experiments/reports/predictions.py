@@ -12,10 +12,11 @@ from matplotlib.ticker import PercentFormatter
 from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import BadValueError
 from rekwire.core.files import PathLike
+from rekwire.core.text import counted
 from rekwire.experiments.reports import curves
 from rekwire.experiments.reports.drawing import FAINT, PALETTE, count_axis, panel, styled
 from rekwire.experiments.reports.page import Page
-from rekwire.experiments.runs.findings import counted, number
+from rekwire.experiments.runs.findings import number
 
 _NUMBERS = ("line", "actual", "prediction", "low", "high", "estimate", "half_width")
 _MOST_DOTS = 1000

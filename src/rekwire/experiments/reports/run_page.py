@@ -8,12 +8,12 @@ import numpy as np
 
 from rekwire.agents.base import Agent
 from rekwire.core.errors import BadValueError
-from rekwire.core.text import bounds_text
+from rekwire.core.text import bounds_text, counted
 from rekwire.experiments.reports import curves, cuts, maps, plots
 from rekwire.experiments.reports.page import Page
 from rekwire.experiments.runs.findings import (
+    UNTRIED,
     Findings,
-    counted,
     mean_and_error,
     number,
     tenth,
@@ -42,13 +42,13 @@ def run_page(
     action_names: Sequence[str] | None = None,
 ) -> Page:
     """`callables` are the user's functions that the agent holds, as `load` takes them."""
-    if not len(run.history):
+    if not (len(run.history) or run.origin):
         raise BadValueError(f"{run.path} has no finished episode yet; resume it first.")
-    seen = run.sample.observations
+    seen, title = run.sample.observations, run.origin.log if run.origin else run.settings.env
     try:
         agent = _load(checkpoint_file(run.path), callables)
     except archive.MissingCallableError:
-        page = Page(run.settings.env, run.settings.agent)
+        page = Page(title, run.settings.agent)
         _add_learning(page, run, Findings(run.settings.agent))
         page.text(
             "The agent holds your own functions, which are not saved. For its maps and "
@@ -59,7 +59,7 @@ def run_page(
     cut = cuts.chart(agent, dims, stage, seen, run.sample.width)
     start = agent.task.observations.value(seen[0] if len(seen) else cut.states[0, 0])
     findings = Findings.of(agent, start)
-    page = Page(run.settings.env, f"{findings.agent}, maximising the {findings.objective}.")
+    page = Page(title, f"{findings.agent}, maximising the {findings.objective}.")
     _add_learning(page, run, findings)
 
     surveys, certificates = {}, {}
@@ -68,7 +68,7 @@ def run_page(
             certificates[episodes] = past.certificate()
         if is_framed:
             surveys[episodes] = cuts.survey(past, cut)
-    if certificates:
+    if certificates and len(run.history):
         caption = "Bounds on the expected return from the start. All of them hold together."
         page.figure(plots.plot_certificate(certificates), "certificate", caption)
     words = (
@@ -118,6 +118,11 @@ def _past(
 
 def _add_learning(page: Page, run: Run, findings: Findings) -> None:
     history, evaluation = run.history, run.evaluation
+    if run.origin:
+        page.section("The log", "" if len(history) else f"The policy is {UNTRIED}.")
+        page.table(None, run.origin.notes)
+    if not len(history):
+        return
     last, tiles = history[-tenth(history) :], []
     if len(evaluation):
         fresh = counted(len(evaluation), "fresh episode")
@@ -150,7 +155,8 @@ def _add_maps(page: Page, cut: cuts.Cut, surveys: dict[int, cuts.Survey], key: m
     caption = f"{cut.note} Estimates are guesses"
     if key.has_support:
         caption += "; only a white dot is a promise. Grey marks where the agent has no data"
-    page.slider([f"after {counted(k, 'episode')}" for k in surveys], figures, f"{caption}.")
+    labels = [f"after {counted(k, 'episode')}" if k else "from the log" for k in surveys]
+    page.slider(labels, figures, f"{caption}.")
 
 
 def _usual_names(env: str, agent: Agent) -> Sequence[str] | None:
@@ -160,4 +166,4 @@ def _usual_names(env: str, agent: Agent) -> Sequence[str] | None:
 
 def _settings(run: Run) -> dict[str, Any]:
     settings = {k: v for k, v in run.settings.state().items() if k != "options"}
-    return {k: v for k, v in (settings | run.settings.options).items() if v not in (None, {})}
+    return {k: v for k, v in (settings | run.settings.options).items() if v not in (None, {}, "")}

@@ -11,15 +11,12 @@ from rekwire.core.errors import RekwireError
 from rekwire.core.text import bounds_text
 from rekwire.running.history import History
 
+UNTRIED = "untried, and may do worse than the logged controller"
+
 
 def number(value: float) -> str:
     """About three significant digits, without an exponent at everyday sizes."""
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 episode" or "2,000 episodes"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def mean_and_error(history: History) -> str:

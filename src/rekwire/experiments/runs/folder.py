@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rekwire.core import checks
 from rekwire.core.errors import BadValueError
@@ -37,6 +37,14 @@ def checkpoint_file(folder: PathLike) -> Path:
     return newer if (newer := Path(folder, NEWER_FILE)).is_file() else Path(folder, AGENT_FILE)
 
 
+class Origin(NamedTuple):
+    """The log that a run began with."""
+
+    log: str  # its name
+    command: str
+    notes: list[tuple[str, str]]  # what became of its rows, by label
+
+
 @dataclass
 class Run:
     """All that `rekwire train` knows of a run, but for the agent. `folder` is where it is kept."""
@@ -49,6 +57,7 @@ class Run:
     cpu_seconds: float = 0.0
     versions: dict[str, str] = field(default_factory=outputs.versions)
     earlier: list[Settings] = field(default_factory=list)  # before `until_gap` was changed
+    origin: Origin | None = None
 
     @classmethod
     def open(cls, folder: PathLike) -> Self:
@@ -71,6 +80,9 @@ class Run:
                 earlier=[Settings(**settings) for settings in saved["earlier"]],
             )
             run.sample.restore(saved["sights"])
+            if origin := saved.get("origin"):
+                notes = [(str(label), str(note)) for label, note in origin["notes"]]
+                run.origin = Origin(str(origin["log"]), str(origin["command"]), notes)
         except (LookupError, TypeError, ValueError, RecursionError) as error:
             raise BadValueError(
                 f"{file} is damaged, or was not written by `rekwire train` ({error!r:.200})."
@@ -87,7 +99,9 @@ class Run:
     @property
     def commands(self) -> list[str]:
         """The commands that repeat the run."""
-        first, *later = [settings.command for settings in (*self.earlier, self.settings)]
+        trained = (*self.earlier, self.settings) if len(self.history) or not self.origin else ()
+        learned = [self.origin.command] if self.origin else []
+        first, *later = [*learned, *(settings.command for settings in trained)]
         return [f"{first} --out again", *(f"{command} --out again --resume" for command in later)]
 
     @property
@@ -132,6 +146,7 @@ class Run:
             "cpu_seconds": self.cpu_seconds,
             "versions": self.versions,
             "earlier": [settings.state() for settings in self.earlier],
+            "origin": self.origin and self.origin._asdict(),
         }
         usual, newer = self.path / AGENT_FILE, self.path / NEWER_FILE
         try:

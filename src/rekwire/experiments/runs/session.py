@@ -22,7 +22,7 @@ from rekwire.experiments.runs import outputs
 from rekwire.experiments.runs.factories import full_id, make_agent, make_env
 from rekwire.experiments.runs.findings import Findings, describe, number
 from rekwire.experiments.runs.folder import AGENT_FILE, Run, checkpoint_file, holds_run
-from rekwire.experiments.runs.settings import Settings
+from rekwire.experiments.runs.settings import Settings, quoted
 from rekwire.running import fused
 from rekwire.running.history import Evaluation, History, Interrupted
 from rekwire.running.progress import patient_interrupt, progress_bar
@@ -66,11 +66,7 @@ class Session:
         run = Run(replace(settings, env=full_id(settings.env)), Path(folder) if folder else None)
         options = settings.options | {"seed": settings.seed}
         self = cls(run, lambda env: make_agent(settings.agent, env, options))
-        if not (settings.episodes or settings.steps) and settings.until_gap is None:
-            quick = 100 if Task.of(self.env).observations.countable else 30
-            run.settings = replace(
-                run.settings, episodes=quick if settings.agent == "auto" else 1000
-            )
+        self._limit_training()
         return self
 
     @classmethod
@@ -93,6 +89,8 @@ class Session:
         env = typed.get("env") and full_id(typed["env"])
         run.settings = saved.confirmed(env, typed.get("env_args", {}))
         if resuming:
+            if not saved.env:  # a run from a log takes the first environment that it is given
+                saved = replace(saved, env=run.settings.env, env_args=run.settings.env_args)
             repeated = {key: typed[key] for key in typed.keys() & {"agent", "seed"}}
             run.settings = replace(run.settings, options=saved.options | typed_options, **repeated)
             outputs.require_same(folder, saved.state(), run.settings.state())
@@ -112,7 +110,27 @@ class Session:
             resuming and self.agent.episodes != len(run.history)
         ):
             raise BadValueError(f"{folder} is damaged: its agent and its history disagree.")
+        if run.origin and not len(run.history):
+            self._require_fit()
+        if resuming:
+            self._limit_training()
         return self
+
+    def _limit_training(self) -> None:
+        settings = self.run.settings
+        if not (settings.episodes or settings.steps) and settings.until_gap is None:
+            quick = 100 if Task.of(self.env).observations.countable else 30
+            episodes = quick if settings.agent == "auto" else 1000
+            self.run.settings = replace(settings, episodes=episodes)
+
+    def _require_fit(self) -> None:
+        try:
+            self.agent.task.require_fit(self.env)
+        except BadValueError as error:
+            raise BadValueError(
+                f"{error} A log shows only the values that occurred: to take the environment's "
+                f"spaces, run rekwire learn again with --env {quoted(self.run.settings.env)}."
+            ) from None
 
     def __enter__(self) -> Self:
         return self

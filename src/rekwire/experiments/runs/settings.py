@@ -79,7 +79,8 @@ class Settings:
     steps: int | None = None
 
     def __post_init__(self) -> None:
-        text("env", self.env)
+        if self.env != "":  # a run from a log may have none
+            text("env", self.env)
         text("agent", self.agent)
         for name in ("env_args", "options"):  # as a file gives them back, so that they compare
             require_plain(name, getattr(self, name))
@@ -105,6 +106,11 @@ class Settings:
         Saved text could name a module or a file, so only numbers carry over to the user's own
         environment. Another `env` than the saved one takes no saved argument.
         """
+        if not (env or self.env):
+            raise BadValueError(
+                "This run was learned from a log, and names no environment to play in. Give one "
+                "with --env, or open its agent.rekwire with rekwire.load."
+            )
         if env not in (None, self.env):
             return replace(self, env=env, env_args=env_args)
         untyped = {key: item for key, item in self.env_args.items() if key not in env_args}
