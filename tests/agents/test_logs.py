@@ -138,6 +138,9 @@ def test_the_reward_may_be_a_function_of_the_call_or_of_the_agent(read):
     text, expected = "x,u 1,1 2,0 5,0", [(1, 1, 19.5, 2, False), (2, 0, 48, 5, False)]
     assert read(text, reward=pay)[0] == expected
     assert read(text, recorder(reward=pay), reward=None)[0] == expected
+    steps, summary = read("x,u,d 1,1,0 2,0,0 5,0,1", reward=pay, terminated="d")
+    assert steps == expected
+    assert "Endings are left out" in summary.doubts[0]
 
 
 @pytest.mark.parametrize(
@@ -186,6 +189,11 @@ def test_columns_that_should_have_been_named_are_pointed_out(read, caplog):
     assert "If 'at' is their time" in caplog.text
     assert "terminated column" in caplog.text
     assert not read("e,x,u,r a,1,0,0 a,2,0,0 b,1,0,0 b,2,0,0", episode="e")[1].doubts
+
+
+def test_an_empty_column_of_endings_does_not_say_that_none_ended(read):
+    text = "e,x,u,r,d a,1,0,0, a,2,0,5, b,1,0,0, b,2,0,5,"
+    assert "terminated column" in read(text, episode="e", terminated="d")[1].doubts[0]
 
 
 def test_masks_are_those_of_the_agent(read):

@@ -63,6 +63,13 @@ def test_the_page_tells_of_the_log_and_keeps_its_name_as_text():
         assert text in page
 
 
+def test_a_log_that_contradicts_a_declaration_is_kept_without_promises():
+    assert "outside reward_range" in refusal(f"{LEARN} --reward-range 0 0.5 --out run")
+    agent = rekwire.load("run/agent.rekwire")
+    assert agent.refuted
+    assert agent.best_action(14) == 2  # right, onto the goal
+
+
 def test_neither_the_log_nor_a_run_is_overwritten():
     said(f"{LEARN} --out run")
     Path("data").mkdir()

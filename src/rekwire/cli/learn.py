@@ -87,12 +87,14 @@ def learn(
         raise BadValueError("Give either --reward, a column, or --reward-function.")
     from_log.require_free(out)
     function = factories.find_factory(reward_function) if reward_function else None
-    source, task = from_log.open_minari(log) if minari else log, None
+    source: Any = from_log.open_minari(log) if minari else log
+    task = None
     if env:
         with closing(factories.make_env(settings.env, env_args)) as made:
             task = Task.of(made)
     elif minari:
-        task = Task.of(source)
+        limit = source.env_spec and source.env_spec.max_episode_steps
+        task = Task(source.observation_space, source.action_space, limit)
     columns: dict[str, Any] = {"observations": _names(observations), "actions": _names(actions)}
     columns |= {"reward": reward, "episode": episode, "time": time, "terminated": terminated}
     chains = read_log(source, task, period, **columns, **{} if minari else written.given(context))

@@ -59,6 +59,11 @@ class Chains:
                 "The last row of each episode has no result, so neither it nor its reward is "
                 "learned. If episodes really end there, mark that in a terminated column."
             )
+        if (unfinished & flagged).any():
+            doubts.append(
+                "Endings are left out, since a reward function needs their result. Add a row "
+                "with each episode's final observation, or give the reward as a column."
+            )
         is_timed_out = unfinished & ~flagged & (not may_hide_endings)
         self.lost = np.flatnonzero(seen & acted & ~is_step & ~is_timed_out)
         missing = np.sort(np.append(unplaced, rows.lines[~is_whole & ~(is_final & seen)]))

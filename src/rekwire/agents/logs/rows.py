@@ -89,8 +89,8 @@ def table_rows(
     if (flags := rows.terminated) is not None:
         for row in np.flatnonzero((flags != 0) & (flags != 1) & ~np.isnan(flags))[:1]:
             raise rows.error(row, f"{ended[0]!r} is {flags[row]:g}; write 0 or 1, false or true.")
-        if not (flags == 0).any():  # only the endings are marked
-            rows.terminated = np.nan_to_num(flags)
+        if not (flags == 0).any():  # only the endings are marked, if anything is
+            rows.terminated = np.nan_to_num(flags) if (flags == 1).any() else None
     if not times and (clocks := table.holding_times(set(table.names) - set(names))):
         rows.doubts.append(
             f"The rows are taken as evenly spaced and in order. If {clocks[0]!r} is their time, "

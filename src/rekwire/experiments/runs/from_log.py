@@ -10,7 +10,7 @@ from rekwire.agents.base import Agent
 from rekwire.agents.logs.chains import Chains
 from rekwire.agents.logs.spaces import logged_horizon
 from rekwire.agents.logs.steps import RewardFunction
-from rekwire.core.errors import BadValueError
+from rekwire.core.errors import BadValueError, BrokenAssumptionError
 from rekwire.core.task import Task
 from rekwire.experiments.runs import outputs
 from rekwire.experiments.runs.factories import make_agent
@@ -55,7 +55,11 @@ def learned_run(
         raise BadValueError(f"{settings.agent} does not make one of rekwire's agents.")
     with outputs.locked(folder, AGENT_FILE):
         require_free(folder)
-        agent.learn_from(log, reward=reward)
+        contradiction = None
+        try:
+            agent.learn_from(log, reward=reward)
+        except BrokenAssumptionError as error:  # all of it was learned, so it is kept
+            contradiction = BrokenAssumptionError(f"{error} The run is saved in {folder}.")
         notes = [*log.summary.lines().items(), *(("Doubt", it) for it in log.summary.doubts)]
         origin = Origin(Path(words[0]).name, f"rekwire learn {quoted(*words)}", notes)
         run = Run(settings, folder, cpu_seconds=time.process_time() - started, origin=origin)
@@ -64,4 +68,6 @@ def learned_run(
             run.sample.add(columns.value(log.rows.observations[row]), columns)
         run.checkpoint(agent)
         run.export()
+    if contradiction:
+        raise contradiction
     return agent
