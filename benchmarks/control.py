@@ -2,7 +2,9 @@
 
 import functools
 import math
+import multiprocessing
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -18,6 +20,7 @@ from harness import arguments, table
 import rekwire
 from rekwire.models.continuous import settings as model
 from rekwire.planning.rollouts import settings as planner
+from rekwire.stats import soap
 
 os.environ.setdefault("MUJOCO_GL", "disable")
 SEEDS, SCORED_STEPS, SCORED_EPISODES = 3, 10_000, (5, 100)
@@ -119,13 +122,17 @@ PARTS = {
 # Each mechanism, a problem that should need it, and the settings that turn it off.
 ABLATIONS = [
     ("memory", "delayed_reactor", model, {"MEMORY_GAIN": 0, "ONE_COLUMN_GAIN": 0}),
+    ("the forfeit at a trip", "motor", model, {"PENALTY": math.inf}),
+    ("exogenous columns", "battery", model, {"RESTLESS": 1}),
+    ("model-predictive control", "supply_chain", planner, {"PLAN_ROUNDS": 0}),
+    ("the contest", "supply_chain", planner, {"BENEFIT": math.inf}),
+    ("SOAP's axes", "Reacher-v5", soap, {"_WIDEST": 0}),
+    ("blurred inputs", "Reacher-v5", model, {"DENOISING": 0}),
+    ("jittered starts", "Reacher-v5", planner, {"JITTER": 0, "GOAL_JITTER": 0}),
     ("strides", "MountainCar-v0", model, {"LONGEST_STRIDE": 1}),
     ("rollouts from early states", "MountainCar-v0", planner, {"EARLY_SHARE": 0}),
-    ("blurred inputs", "Reacher-v5", model, {"DENOISING": 0}),
-    ("jittered starts", "Reacher-v5", planner, {"JITTER": 0}),
-    ("model-predictive control", "supply_chain", planner, {"PLAN_ROUNDS": 0}),
-    ("the charge for a pass", "supply_chain", planner, {"CAUTION": 0}),
-    ("the contest", "supply_chain", planner, {"BENEFIT": math.inf}),
+    ("saturation", "battery", model, {"SATURATIONS": math.inf}),
+    ("the potential", "LunarLanderContinuous-v3", model, {"POTENTIAL_GAIN": 0}),
 ]
 HEADER = (
     "problem",
@@ -180,11 +187,22 @@ def row(problem: Problem, seeds: int) -> tuple[object, ...]:
     )
 
 
-def ablations(seeds: int) -> Iterator[tuple[object, ...]]:
+def ablated(index: int, seeds: int) -> tuple[object, ...]:
     problems = {problem.name: problem for part in PARTS.values() for problem in part}
-    for mechanism, name, settings, changes in ABLATIONS:
-        with mock.patch.multiple(settings, **changes):
-            yield mechanism, *row(problems[name], seeds)[:4]
+    mechanism, name, settings, changes = ABLATIONS[index]
+    with mock.patch.multiple(settings, **changes):
+        return mechanism, *row(problems[name], seeds)[:4]
+
+
+def ablations(seeds: int) -> Iterator[tuple[object, ...]]:
+    """Each in a new process with an empty cache, since settings are compiled in."""
+    for index in range(len(ABLATIONS)):
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            mock.patch.dict(os.environ, REKWIRE_CACHE_DIR=cache),
+            multiprocessing.get_context("spawn").Pool(1) as pool,
+        ):
+            yield pool.apply(ablated, (index, seeds))
 
 
 def main() -> None:

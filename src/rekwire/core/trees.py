@@ -33,9 +33,3 @@ def restored(name: str, template: T, saved: list[Any]) -> T:
         for leaf, array in zip(leaves(template), saved, strict=True)
     ]
     return cast(T, jax.tree.unflatten(jax.tree.structure(template), arrays))
-
-
-def blank_state(optimiser: Any, weights: Any) -> Any:
-    """The first state of an optimiser that starts from zeros, with nothing compiled."""
-    shapes = jax.eval_shape(optimiser.init, weights)
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from hypothesis import given
@@ -8,7 +9,7 @@ from systems import LEVER, corridor, real, system, tank, trained
 import rekwire
 from rekwire.core import trees
 from rekwire.models import Dynamics
-from rekwire.models.continuous import fitting, steps
+from rekwire.models.continuous import exogenous, fitting, steps
 from rekwire.models.continuous.encoding import ActionCoding, Coordinates
 
 
@@ -74,6 +75,49 @@ def test_dead_time_is_found_and_only_the_policy_needs_the_past():
     for stage in range(12, 24):
         x = env.step(agent.best_action(x, stage))[0]
     assert x == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.mark.parametrize(("pull", "found"), [(0, [0, 1]), (0.1, [0, 0])])
+def test_a_price_is_exogenous_unless_the_stock_moves_it(pull, found):
+    rng, x, model = np.random.default_rng(0), np.zeros(2), Dynamics(rekwire.Task(real(2), LEVER))
+    agent = rekwire.KwikRmax(model.task, model, horizon=30)
+    agent.planner.notice_logs = lambda: None
+    log = []
+    for u in rng.uniform(-1, 1, 600):
+        stock, price = np.clip(x[0] + 0.5 * u, -1, 1), 0.8 * x[1] + pull * x[0]
+        log.append((x, [u], 0, x := np.array([stock, price + rng.normal(0, 0.1)]), False))
+    agent.learn_from(log)
+    model.refit(100, rng)
+    units, frame = model.fit.ensemble.units, model.coordinates
+    assert units.exogenous.tolist() == found
+    assert frame.centre[0] + frame.unit[0] * units.saturation[:, 0] == pytest.approx([-1, 1])
+    assert (abs(units.saturation[:, 1]) > 1e9).all()
+    if not pull:
+        replayed = frame.centre + frame.unit * model.replay(np.array([10, 599]), 2)
+        expected = np.array([[log[10][3][1], log[599][3][1]], [log[11][3][1], np.nan]])
+        assert replayed[..., 1] == pytest.approx(expected, abs=1e-5, nan_ok=True)
+        assert np.isnan(replayed[..., 0]).all()
+
+
+def test_a_schedule_is_found_by_its_repeating():
+    agent = rekwire.auto_agent(rekwire.Task(real(3), LEVER, horizon=6), seed=0)
+    agent.planner.notice = lambda step: None
+    found = []
+    for episode in range(3):
+        x = np.zeros(3)  # a set point, a constant and a switch
+        for stage in range(6):
+            agent.act(x)
+            agent.observe(x := np.array([stage > 2, 0.0, stage > episode]), 0, False, stage == 5)
+        found.append(exogenous._scheduled(agent.model.steps).tolist())
+    assert found == [[False] * 3, [False] * 3, [True, False, False]]
+
+
+def test_a_log_is_not_chained_across_its_episodes():
+    agent = rekwire.auto_agent(rekwire.Task(real(1), LEVER, horizon=20))
+    table = pd.DataFrame({"x": 1.0, "u": 0.0, "r": 0.0, "batch": [1, 1, 1, 2, 2, 2]})
+    agent.planner.notice_logs = lambda: None
+    agent.learn_from(table, observations=["x"], actions=["u"], reward="r", episode="batch")
+    assert agent.model.steps.depths.tolist() == [0, 1, 0, 1]
 
 
 def test_stages_are_kept_apart_on_request():

@@ -146,6 +146,16 @@ def test_advice_from_logs_alone_keeps_near_them():
     assert 0.8 < x < 1.2
 
 
+def test_a_trip_is_no_way_out_of_costs():
+    def advance(x, u, rng):  # all but the gentlest actions trip it, and a trip costs ten steps
+        x = 0.5 * x + 4 * u
+        return x, -10 if abs(x[0]) > 1 else -1 - abs(x[0] - 0.3), abs(x[0]) > 1
+
+    env = system(real(1), LEVER, lambda rng: np.zeros(1), advance, 8)
+    rekwire.train(agent := rekwire.auto_agent(env, seed=0), env, steps=200)
+    assert rekwire.evaluate(agent, env, 1).mean > -9
+
+
 def test_it_needs_a_model_that_simulates():
     with pytest.raises(rekwire.RekwireError, match="simulates"):
         rekwire.KwikRmax(gymnasium.make("FrozenLake-v1"), planner=Rollouts())

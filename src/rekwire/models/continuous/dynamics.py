@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rekwire.core import checks, trees
-from rekwire.core.arrays import Bools, Floats
+from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.errors import BadValueError
 from rekwire.core.saveable import State
 from rekwire.core.spaces import Choice
@@ -16,10 +16,12 @@ from rekwire.models.base import Model
 from rekwire.models.continuous import coverage, fitting, settings
 from rekwire.models.continuous.encoding import ActionCoding, Coordinates
 from rekwire.models.continuous.ensemble import Ensemble, new_weights, passes, straying
+from rekwire.models.continuous.exogenous import exogenous_columns
 from rekwire.models.continuous.fitting import Examples, singles
-from rekwire.models.continuous.scales import Scales
+from rekwire.models.continuous.scales import Scales, saturation
 from rekwire.models.continuous.steps import LOGGED, Strides, Trajectories
 from rekwire.models.continuous.time_scales import choose_memory, choose_stride
+from rekwire.stats.soap import Optimiser, new_optimiser
 
 MAX_COLUMNS = 256
 MAX_ACTIONS = 512
@@ -30,7 +32,7 @@ class FittedEnsemble(NamedTuple):
     """An ensemble, and what it takes to go on fitting it."""
 
     ensemble: Ensemble
-    momenta: Any
+    optimiser: Optimiser
     scales: Scales
     residuals: Floats
     reward_unit: Floats  # fixed at the first fit, to keep rewards within 32 bits
@@ -83,6 +85,18 @@ class Dynamics(Model):
         return bool(self.fit and self.fit.ensemble.units.ending_offset < fitting.NEVER)
 
     @property
+    def has_exogenous(self) -> bool:
+        """Whether the latest fit found columns that no action moves."""
+        return bool(self.fit and self.fit.ensemble.units.exogenous.any())
+
+    @property
+    def integers(self) -> Bools:
+        """The columns that have moved, and only by whole numbers, as a switch does."""
+        seen = np.vstack([self.steps.before[:1], self.steps.after[-settings.SAMPLE :]])
+        is_whole: Bools = (seen == seen.round()).all(axis=0) & (np.ptp(seen, axis=0) > 0)
+        return is_whole | self.task.observations.discrete
+
+    @property
     def horizon(self) -> int:
         """The steps that matter."""
         return self.objective.sweeps(0.01)
@@ -116,6 +130,18 @@ class Dynamics(Model):
         starts = coverage.spread_out(steps.before[steps.depths == 0], settings.VISITED // 4)
         return self.coordinates.scaled(np.vstack([arrivals, starts]))
 
+    def replay(self, rows: Ints, strides: int) -> Floats | None:
+        """Where exogenous columns went in each stride from `rows`, if there are any; else NaN."""
+        assert self.fit is not None
+        if not self.has_exogenous:
+            return None
+        steps, exogenous = self.steps, self.fit.ensemble.units.exogenous > 0
+        ahead = (self.stride * np.arange(1, strides + 1) - 1).reshape(-1, *[1] * rows.ndim)
+        last = np.minimum(rows + ahead, len(steps) - 1)
+        is_known = (rows + ahead < len(steps)) & (steps.depths[last] >= ahead)
+        arrivals = singles(self.coordinates.scaled(steps.after[last]))
+        return np.where(is_known[..., None] & exogenous, arrivals, np.float32("nan"))
+
     def live_state(self, observation: Floats, stage: int) -> Floats:
         """The state in the episode under way, with the steps before it."""
         earlier, actions = self.steps.lead_up(stage, self.memory * self.stride)
@@ -127,7 +153,7 @@ class Dynamics(Model):
         with one_thread():
             self._choose_time_scales(rng)
         is_new = previous is None or shape != (self.stride, self.memory)
-        sample, integers = self.steps.strides(self.stride, rng), self.task.observations.discrete
+        sample, integers = self.steps.strides(self.stride, rng), self.integers
         scales = Scales.of(sample, integers, len(self.coding.free))
         if previous and not is_new and len(self.steps) > settings.SETTLED_ROWS:
             scales = previous.scales.toward(scales, settings.SCALE_RATE, integers)
@@ -135,24 +161,29 @@ class Dynamics(Model):
         gain = self._noise_gain(previous, sample) if previous and not is_new else 1.0
         start = previous if previous and shape[1] == self.memory else self._blank(scales, unit, rng)
         examples = self._examples(sample, scales, unit)
-        units = fitting.units_of(scales, examples, integers, float(unit), sample.oversampling)
+        stops, oversampling = saturation(self.steps.after), sample.oversampling
+        units = fitting.units_of(scales, examples, integers, float(unit), oversampling, stops)
         clock = (not self.objective.stationary) / self.horizon
         units = singles(units._replace(clock=clock, stride=self.stride, noise_gain=gain))
         blur = np.minimum(settings.DENOISING * start.residuals, 0.1) * ~integers
         updates = settings.UPDATES_PER_STEP * effort + settings.FIRST_UPDATES * is_new
-        weights, momenta = fitting.fit(
-            Ensemble(start.ensemble.weights, units), start.momenta,
+        weights, optimiser = fitting.fit(
+            Ensemble(start.ensemble.weights, units), start.optimiser,
             self._with_known_rewards(examples, sample, scales, unit, rng), blur,
-            int(min(max(updates, 1), settings.MOST_UPDATES)), rng,
+            int(min(max(updates, 1), settings.MOST_UPDATES)), len(self.steps), rng,
         )  # fmt: skip
-        if not trees.is_finite((weights, momenta)):  # it diverged: the last good weights stay
-            weights, momenta = start.ensemble.weights, start.momenta
+        if not trees.is_finite((weights, optimiser)):  # it diverged: the last good weights stay
+            weights, optimiser = start.ensemble.weights, start.optimiser
         ensemble = self._finished(Ensemble(weights, units), scales)
         found = fitting.errors(ensemble, examples)
-        threshold = singles(float(found.threshold))
-        ensemble = ensemble._replace(units=ensemble.units._replace(threshold=threshold))
+        units = ensemble.units._replace(threshold=found.threshold)
+        if not sample.ended.any():  # otherwise a policy decides how much of their reward is earned
+            earlier = previous.ensemble.units.exogenous if previous else 0.0
+            exogenous = exogenous_columns(ensemble, examples, self.steps, earlier)
+            units = units._replace(exogenous=exogenous)
+        ensemble = ensemble._replace(units=singles(units))
         self.fit = FittedEnsemble(
-            ensemble, momenta, scales, np.array(found.residuals, float), unit, start.gap
+            ensemble, optimiser, scales, np.array(found.residuals, float), unit, start.gap
         )
         gap = coverage.usual_gap(self.visited(), ensemble.units.spans)
         self.fit = self.fit._replace(gap=np.array(gap))
@@ -174,9 +205,9 @@ class Dynamics(Model):
     def _blank(self, scales: Scales, unit: Floats, rng: np.random.Generator) -> FittedEnsemble:
         columns = self.steps.columns
         weights = new_weights(columns, self.coding.size, self.memory, rng)
-        momenta = trees.blank_state(fitting.OPTIMISER, weights)
+        optimiser = new_optimiser(weights)
         ensemble = Ensemble(weights, None)  # type: ignore[arg-type]
-        return FittedEnsemble(ensemble, momenta, scales, np.zeros(columns), unit, np.array(1.0))
+        return FittedEnsemble(ensemble, optimiser, scales, np.zeros(columns), unit, np.array(1.0))
 
     def _examples(self, sample: Strides, scales: Scales, unit: Floats) -> Examples:
         steps, frame = self.steps, Coordinates(*scales.observations[:2], self.stride, self.memory)
@@ -188,7 +219,7 @@ class Dynamics(Model):
         usable = sample.whole & (np.abs(np.hstack([states, arrivals])).max(axis=1) < reach)
         weights = usable / np.where(sample.ended, sample.oversampling, 1)
         fields = states, sample.actions, stages, arrivals, sample.rewards / unit, sample.ended
-        examples: Examples = singles(Examples(*fields, weights, np.ones(len(states))))
+        examples: Examples = singles(Examples(*fields, weights, np.ones(len(states)), sample.rows))
         return examples
 
     def _with_known_rewards(
@@ -219,7 +250,7 @@ class Dynamics(Model):
         states, nothing = real.states[:count].copy(), np.zeros(count)
         states[:, : columns.size] = frame.scaled(before)
         made = states, self.steps.actions[rows], real.stages[:count], frame.scaled(after)
-        joined = zip(real, (*made, rewards / unit, nothing, nothing, nothing), strict=True)
+        joined = zip(real, (*made, rewards / unit, nothing, nothing, nothing, nothing), strict=True)
         examples: Examples = singles(Examples(*map(np.concatenate, joined)))
         return examples
 
@@ -262,7 +293,14 @@ class Dynamics(Model):
             rng, integers = np.random.default_rng(0), self.task.observations.discrete
             sample, unit = self.steps.strides(1, rng), np.array(1.0)
             scales = Scales.of(sample, integers, 0)
-            units = fitting.units_of(scales, self._examples(sample, scales, unit), integers, 1, 1)
+            units = fitting.units_of(
+                scales,
+                self._examples(sample, scales, unit),
+                integers,
+                1,
+                1,
+                saturation(self.steps.after),
+            )
             blank = self._blank(scales, unit, rng)
             blank = blank._replace(ensemble=blank.ensemble._replace(units=units))
             self.fit = fit = trees.restored("fit", blank, cache["fit"])

@@ -87,6 +87,13 @@ class Coordinates(NamedTuple):
         return np.hstack([own, *[own, kept] * self.memory]).clip(-_FAR, _FAR)
 
 
+def in_state(xp: Any, values: Array, features: int, size: int) -> Array:
+    """A value for each column of an observation, spread over a state; its actions get zeros."""
+    blank = xp.zeros((*values.shape[:-1], features), values.dtype)
+    memory = size // (values.shape[-1] + features)
+    return xp.concatenate([values, *[values, blank] * memory], axis=-1)
+
+
 def state_inputs(xp: Any, states: Array, columns: int, features: int) -> tuple[Array, Array]:
     """What networks read of states: the present, and the past as differences from it."""
     present, past = states[..., :columns], states[..., columns:]

@@ -12,7 +12,7 @@ import numpy as np
 
 from rekwire.core.xla import compiled
 from rekwire.models.continuous import settings
-from rekwire.models.continuous.encoding import state_inputs
+from rekwire.models.continuous.encoding import in_state, state_inputs
 from rekwire.stats.mlp import Array, Layers, compress, mlp, new_layers, stretch
 
 REWARD, REWARD_NOISE, LAST_REWARD, ENDING = range(4)  # the outputs of the outcome network
@@ -26,6 +26,7 @@ class Weights(NamedTuple):
     linear_motion: Array
     outcome: Layers
     linear_outcome: Array
+    potential: Layers  # part of a reward is often the rise in this, which adds up to 0 in a cycle
 
 
 class Target(NamedTuple):
@@ -52,10 +53,12 @@ class Units(NamedTuple):
     last_rewards: Target
     low: Array  # of a simulated observation
     high: Array
+    saturation: Array  # the lowest and highest values of each column, where it is seen to stop
     spacing: Array  # of an integer column's values; 0 for a real one
     action_centre: Array
     action_unit: Array
     narrowing: Array  # of the observation's and the action's columns: their unit over their spread
+    exogenous: Array  # 1 for a column that no action moves, else 0
     ending_offset: Array  # undoes the oversampling of endings
     clock: Array  # 1 over the horizon if the stage matters, else 0
     stride: Array
@@ -73,14 +76,14 @@ class Ensemble(NamedTuple):
     units: Units
 
 
-class Prediction(NamedTuple):
+class Move(NamedTuple):
     """One simulated stride."""
 
-    states: Array
-    rewards: Array
-    going: Array  # the chance that the episode goes on
-    inputs: Array  # these two are for `passing`
-    means: Array
+    states: Array  # that it leads to
+    inputs: Array
+    means: Array  # standardised
+    present: Array  # the observations before and after
+    arrivals: Array
 
 
 def new_weights(columns: int, features: int, memory: int, rng: np.random.Generator) -> Weights:
@@ -93,6 +96,7 @@ def new_weights(columns: int, features: int, memory: int, rng: np.random.Generat
         np.zeros((*members, inputs, columns), np.float32),
         new_layers(outcome, 0.1, rng, members),
         np.zeros((*members, inputs + columns, 4), np.float32),
+        new_layers([columns, *[settings.POTENTIAL_WIDTH] * 2, 1], 0.1, rng, members),
     )
 
 
@@ -120,6 +124,9 @@ def outcome(ensemble: Ensemble, x: Array, moves: Array, arrivals: Array) -> Arra
     y = mlp(jnp, weights.outcome, jnp.concatenate([bent, moves, compress(jnp, arrivals)], -1))
     y = stretch(jnp, y, jnp.append(ensemble.units.rewards.slope, np.ones(3, np.float32)))
     y += jnp.concatenate([straight, moves], axis=-1) @ weights.linear_outcome
+    ends = bent[..., : arrivals.shape[-1]], compress(jnp, arrivals)
+    before, after = (mlp(jnp, weights.potential, end) for end in ends)
+    y += (after - before) * np.array([settings.POTENTIAL_GAIN, 0, 0, 0], np.float32)
     return y * np.array([1, 1, 1, 4], np.float32) - np.array([0, 0, 0, 3], np.float32)
 
 
@@ -129,23 +136,55 @@ def log_noise(output: Array) -> Array:
 
 
 def predict(
-    ensemble: Ensemble, states: Array, actions: Array, stages: Array, shocks: Array
-) -> Prediction:
-    """One stride ahead, given standard normal `shocks`. It can be differentiated."""
+    ensemble: Ensemble,
+    states: Array,
+    actions: Array,
+    stages: Array,
+    shocks: Array,
+    replayed: Array = None,
+) -> Move:
+    """One stride ahead, given standard normal `shocks`. It can be differentiated.
+
+    Where `replayed` has a number, the observation goes to that.
+    """
     units, columns = ensemble.units, len(ensemble.units.low)
     means, noise = motion(ensemble, x := inputs(units, states, actions, stages))
     drawn = means + jax.lax.stop_gradient(jnp.exp(noise)) * units.noise_gain * shocks
     present = states[..., :columns]
     arrivals = present + units.moves.value(drawn)
+    excess = arrivals - arrivals.clip(*units.saturation)
+    arrivals -= excess + settings.SATURATED_SLOPE * (jax.lax.stop_gradient(excess) - excess)
     levels = jnp.round(arrivals / jnp.maximum(units.spacing, 1e-30)) * units.spacing
     arrivals += jax.lax.stop_gradient(jnp.where(units.spacing > 0, levels - arrivals, 0.0))
-    y = outcome(ensemble, x, units.moves.standardised(arrivals - present), arrivals)
-    ending = jax.nn.sigmoid(y[..., ENDING] - units.ending_offset)
-    rewards = (1 - ending) * units.rewards.value(y[..., REWARD])
-    rewards += ending * units.last_rewards.value(y[..., LAST_REWARD])
+    if replayed is not None:
+        arrivals = jnp.where(jnp.isnan(replayed), arrivals, replayed)
     shifted = [arrivals.clip(units.low, units.high), present, actions, states[..., columns:]]
     following = jnp.concatenate(shifted, axis=-1)[..., : states.shape[-1]]
-    return Prediction(following, rewards, 1 - ending, x, means)
+    return Move(following, x, means, present, arrivals)
+
+
+def payoff(ensemble: Ensemble, move: Move, forfeit: Array = 0.0) -> tuple[Array, Array]:
+    """The expected reward of a move, and the chance that the episode goes on.
+
+    An ending that pays far less than a usual stride, such as a trip, also costs the `forfeit`.
+    """
+    units = ensemble.units
+    moves = units.moves.standardised(move.arrivals - move.present)
+    y = outcome(ensemble, move.inputs, moves, move.arrivals)
+    ending = jax.nn.sigmoid(y[..., ENDING] - units.ending_offset)
+    rewards = (1 - ending) * units.rewards.value(y[..., REWARD])
+    last = units.last_rewards.value(y[..., LAST_REWARD])
+    last -= forfeit * (last < units.rewards.centre - settings.PENALTY * units.rewards.spread)
+    return rewards + ending * last, 1 - ending
+
+
+def exogenous_rewards(ensemble: Ensemble, states: Array, stages: Array, arrivals: Array) -> Array:
+    """What the exogenous columns would pay if all else were at its centre. No policy changes it."""
+    units = ensemble.units
+    actions = jnp.broadcast_to(units.action_centre, (*states.shape[:-1], len(units.action_centre)))
+    states *= in_state(jnp, units.exogenous, actions.shape[-1], states.shape[-1])
+    x, present = inputs(units, states, actions, stages), states[..., : len(units.low)]
+    return payoff(ensemble, Move(None, x, None, present, arrivals * units.exogenous))[0]
 
 
 def disagreement(ensemble: Ensemble, x: Array, means: Array) -> Array:

@@ -14,15 +14,16 @@ from rekwire.models.continuous import ensemble as net
 from rekwire.models.continuous import settings
 from rekwire.models.continuous.ensemble import Ensemble, Target, Units, Weights
 from rekwire.models.continuous.scales import Scale, Scales
+from rekwire.stats import soap
 from rekwire.stats.mlp import Array
+from rekwire.stats.soap import Optimiser
 
-OPTIMISER = optax.chain(optax.clip_by_global_norm(4.0), optax.scale_by_adam(b2=0.99))
 NEVER = 30.0  # a logit
 _CHECKED = 256  # rows
 
 
 class Examples(NamedTuple):
-    """Strides in a state's coordinates. The last three weigh each in the three losses."""
+    """Strides in a state's coordinates. The two `for_` fields weigh each in those losses."""
 
     states: Array
     actions: Array
@@ -32,13 +33,19 @@ class Examples(NamedTuple):
     ended: Array
     for_motion: Array
     for_ending: Array
+    places: Array  # among the steps
 
     def rows(self, chosen: Any) -> "Examples":
         return Examples(*(field[chosen] for field in self))
 
 
 def units_of(
-    scales: Scales, examples: Examples, integers: Bools, reward_unit: float, oversampling: float
+    scales: Scales,
+    examples: Examples,
+    integers: Bools,
+    reward_unit: float,
+    oversampling: float,
+    saturation: Floats,
 ) -> Units:
     """The scales in a state's coordinates, with limits a little beyond what `examples` show."""
     observations, actions, columns = scales.observations, scales.actions, len(integers)
@@ -62,10 +69,12 @@ def units_of(
         rewards(scales.rewards, ~ended, 1.0, 0.3),
         rewards(scales.endings, ended, 0.0, 0.0),
         *target(around, observations.unit, seen, settings.MARGIN, settings.MARGIN)[-2:],
+        (saturation - observations.centre) / observations.unit,
         integers / observations.unit,
         actions.centre,
         1.5 * actions.unit,
         np.append(observations.unit / observations.spread, actions.unit / actions.spread),
+        np.zeros(columns),
         np.log(oversampling) if ended.any() else NEVER,
         *[0.0, 1.0, 1.0, 1.0],
     )
@@ -78,9 +87,9 @@ def singles(tree: T) -> T:
 
 
 def fit(
-    ensemble: Ensemble, momenta: Any, examples: Examples, blur: Floats, updates: int,
-    rng: np.random.Generator,
-) -> tuple[Weights, Any]:  # fmt: skip
+    ensemble: Ensemble, optimiser: Optimiser, examples: Examples, blur: Floats, updates: int,
+    rows: int, rng: np.random.Generator,
+) -> tuple[Weights, Optimiser]:  # fmt: skip
     """Go on fitting, at a rate that rises quickly and then falls to almost nothing.
 
     Every other input is blurred by `blur`, while its target stays. So a member learns to pull a
@@ -92,37 +101,43 @@ def fit(
     rates = np.minimum((done + 1) / 5, 1.6 * (1 - done / len(done)) + 0.01).clip(max=1)
     blurs = (np.arange(size)[:, None] % 2 * blur).astype(np.float32)
     weights, units = ensemble
+    prior = min(1.0, (settings.PRIOR_ROWS / rows) ** 0.75)  # counts for less beside more data
     for chunk in (settings.RATE * rates).astype(np.float32).reshape(chunks, -1):
         batches = examples.rows(rng.integers(len(examples.states), size=shape))
         shocks = rng.standard_normal((*shape[:2], size // 2, len(blur)), np.float32)
-        batches.states[:, :, 1::2, : len(blur)] += blurs[1] * shocks
-        weights, momenta = _descend(weights, momenta, units, batches, blurs, chunk)
-    return weights, momenta
+        blurred = batches.states.copy()
+        blurred[:, :, 1::2, : len(blur)] += blurs[1] * shocks
+        given = batches, blurred, chunk
+        weights, optimiser = _descend(weights, optimiser, units, blurs, np.float32(prior), given)
+        optimiser = soap.realigned(optimiser)
+    return weights, optimiser
 
 
 @compiled
 def _descend(
-    weights: Weights, momenta: Any, units: Units, batches: Examples, blurs: Array, rates: Array
-) -> tuple[Weights, Any]:
+    weights: Weights, optimiser: Optimiser, units: Units, blurs: Array, prior: Array, chunk: Any
+) -> tuple[Weights, Optimiser]:
     def update(carried: Any, given: Any) -> tuple[Any, None]:
-        (weights, momenta), (batch, rate) = carried, given
-        steps, momenta = OPTIMISER.update(jax.grad(_loss)(weights, units, batch, blurs), momenta)
-        decay = settings.WEIGHT_DECAY
-        weights = jax.tree.map(lambda w, step: w - rate * (step + decay * w), weights, steps)
-        return (_sparser(weights, rate * settings.SPARSITY), momenta), None
+        (weights, optimiser), (batch, blurred, rate) = carried, given
+        gradient = jax.grad(_loss)(weights, units, batch, blurred, blurs)
+        decay = prior * settings.WEIGHT_DECAY
+        weights, optimiser = soap.descend(
+            weights, gradient, optimiser, rate, decay, settings.BETAS, settings.GRADIENT_LIMIT
+        )
+        return (_sparser(weights, rate * prior * settings.SPARSITY), optimiser), None
 
-    result: tuple[Weights, Any] = jax.lax.scan(update, (weights, momenta), (batches, rates))[0]
+    result: tuple[Weights, Optimiser] = jax.lax.scan(update, (weights, optimiser), chunk)[0]
     return result
 
 
-def _loss(weights: Weights, units: Units, batch: Examples, blurs: Array) -> Array:
+def _loss(weights: Weights, units: Units, batch: Examples, blurred: Array, blurs: Array) -> Array:
     ensemble, present = Ensemble(weights, units), batch.states[..., : len(units.low)]
+    means, noise = net.motion(ensemble, net.inputs(units, blurred, batch.actions, batch.stages))
+    widened = 0.5 * jnp.log(jnp.exp(2 * noise) + (blurs / units.moves.spread) ** 2)
+    noise = jnp.where(blurs.any(axis=1, keepdims=True), jax.lax.stop_gradient(widened), noise)
     x = net.inputs(units, batch.states, batch.actions, batch.stages)
-    moves = units.moves.standardised(batch.arrivals - present)
-    means, noise = net.motion(ensemble, x)
-    blurred = 0.5 * jnp.log(jnp.exp(2 * noise) + (blurs / units.moves.spread) ** 2)
-    noise = jnp.where(blurs.any(axis=1, keepdims=True), jax.lax.stop_gradient(blurred), noise)
-    y = net.outcome(ensemble, x, moves, batch.arrivals)
+    y = net.outcome(ensemble, x, units.moves.standardised(batch.arrivals - present), batch.arrivals)
+    moves = _censored(units, blurred, batch.arrivals, means)
     rewards, reward_noise = units.rewards.standardised(batch.rewards), y[..., net.REWARD_NOISE]
     last = y[..., net.LAST_REWARD] - units.last_rewards.standardised(batch.rewards)
     losses = (
@@ -135,6 +150,14 @@ def _loss(weights: Weights, units: Units, batch: Examples, blurs: Array) -> Arra
         + batch.for_ending * optax.sigmoid_binary_cross_entropy(y[..., net.ENDING], batch.ended)
     )
     return losses.mean(axis=1).sum()
+
+
+def _censored(units: Units, states: Array, arrivals: Array, means: Array) -> Array:
+    """The standardised moves. Where one saturates, `means` that would go further are right."""
+    moves = units.moves.standardised(arrivals - states[..., : len(units.low)])
+    (lowest, highest), means = units.saturation, jax.lax.stop_gradient(means)
+    moves = jnp.where(arrivals <= lowest, jnp.minimum(means, moves), moves)
+    return jnp.where(arrivals >= highest, jnp.maximum(means, moves), moves)
 
 
 def _gaussian_loss(means: Array, log_noise: Array, labels: Array) -> Array:
@@ -155,7 +178,7 @@ def _sparser(weights: Weights, amount: Array) -> Weights:
     )
     linear = weights.linear_motion, weights.linear_outcome
     linear_motion, linear_outcome = (shrunk(matrix, jnp.abs(matrix)) for matrix in linear)
-    return Weights(motion, linear_motion, outcome, linear_outcome)
+    return Weights(motion, linear_motion, outcome, linear_outcome, weights.potential)
 
 
 class Errors(NamedTuple):
@@ -163,22 +186,25 @@ class Errors(NamedTuple):
 
     residuals: Array  # the typical deviation that it predicts for each column
     surprise: Array  # the median error, over what that deviation would give
+    squares: Array  # the mean squared error of each column's standardised move
     threshold: Array  # the disagreement that few exceed
 
 
 def errors(ensemble: Ensemble, examples: Examples) -> Errors:
     """Judge the motion on the first of `examples`, which are in random order."""
     chosen = np.resize(np.arange(len(examples.states)), (settings.MEMBERS, _CHECKED))
-    residuals, scores, distances = map(np.asarray, _errors(ensemble, examples.rows(chosen)))
+    residuals, misses, noise, distances = map(np.asarray, _errors(ensemble, examples.rows(chosen)))
     threshold = np.quantile(distances, settings.PASS_QUANTILE)
-    return Errors(residuals, np.median(scores) / 0.674, threshold)
+    return Errors(
+        residuals, np.median(misses / noise) / 0.674, (misses**2).mean(axis=(0, 1)), threshold
+    )
 
 
 @compiled
-def _errors(ensemble: Ensemble, batch: Examples) -> tuple[Array, Array, Array]:
+def _errors(ensemble: Ensemble, batch: Examples) -> tuple[Array, ...]:
     units = ensemble.units
     x = net.inputs(units, batch.states, batch.actions, batch.stages)
     means, noise = net.motion(ensemble, x)
-    moves = units.moves.standardised(batch.arrivals - batch.states[..., : len(units.low)])
+    moves = _censored(units, batch.states, batch.arrivals, means)
     residuals = jnp.exp(noise.mean(axis=(0, 1))) * units.moves.spread
-    return residuals, jnp.abs(moves - means) * jnp.exp(-noise), net.disagreement(ensemble, x, means)
+    return residuals, jnp.abs(moves - means), jnp.exp(noise), net.disagreement(ensemble, x, means)

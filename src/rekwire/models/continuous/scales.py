@@ -22,11 +22,9 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, values: Floats, least: Floats | float, outlier: float = settings.OUTLIER) -> Self:
         """`least` is added to the spread. Far outliers, as of a runaway, have no say."""
-        ordered = np.sort(values, axis=0)
-        centre = ordered[len(values) // 2]
+        centre, is_smooth = np.sort(values, axis=0)[len(values) // 2], are_smooth(values)
         deviations = np.abs(values - centre)
         typical = np.quantile(deviations, 0.75, axis=0) / 1.15
-        is_smooth = (np.diff(ordered, axis=0) > 0).sum(axis=0) >= _FEW_VALUES
         inside = deviations <= np.where(is_smooth & (typical > 0), outlier * typical, np.inf)
         spread = (values - centre).std(axis=0, where=inside) + least
         unit = np.where(is_smooth, typical.clip(settings.FINEST * spread, spread), spread)
@@ -39,6 +37,29 @@ class Scale(NamedTuple):
         return type(self)(
             *(old + shares * (new - old) for old, new in zip(self, other, strict=True))
         )
+
+
+def are_smooth(values: Floats) -> Bools:
+    """Which columns take more than a few values."""
+    smooth: Bools = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) >= _FEW_VALUES
+    return smooth
+
+
+def standardised(values: Floats) -> Floats:
+    """Each column with a mean of 0 and, unless it is constant, a deviation of 1."""
+    scaled: Floats = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9)
+    return scaled
+
+
+def saturation(values: Floats) -> Floats:
+    """The lowest and the highest of each column, if it keeps coming back to exactly that.
+
+    A tank or a stock does when it is full or empty. Elsewhere there is no limit.
+    """
+    ends = np.array([values.min(axis=0), values.max(axis=0)])
+    is_there = values == ends[:, None]
+    returns = (is_there[:, 1:] & ~is_there[:, :-1]).sum(axis=1)
+    return np.where(returns >= settings.SATURATIONS, ends, [[-np.inf], [np.inf]])
 
 
 class Scales(NamedTuple):

@@ -3,13 +3,16 @@
 MEMBERS = 4
 WIDTH, WIDE_WIDTH = 64, 96  # of the motion network, which has three hidden layers
 WIDE_FROM = 20  # inputs
-OUTCOME_WIDTH = 48
+OUTCOME_WIDTH, POTENTIAL_WIDTH = 48, 32
+POTENTIAL_GAIN = 5.0  # a move is a small part of a column's spread
 
 # Fitting.
 BATCH, SMALL_BATCH, SMALL_UP_TO = 128, 64, 6  # rows a member, and the columns that get the fewer
 CHUNK = 10  # updates in one compiled call
-RATE, WEIGHT_DECAY, SPARSITY = 4e-3, 0.1, 0.02
-UPDATES_PER_STEP, FIRST_UPDATES, MOST_UPDATES = 1.4, 300, 4000
+RATE, WEIGHT_DECAY, SPARSITY = 5e-3, 0.1, 0.02
+BETAS, GRADIENT_LIMIT = (0.9, 0.99), 4.0
+PRIOR_ROWS = 800  # from then on, the decay and the sparsity count for ever less
+UPDATES_PER_STEP, FIRST_UPDATES, MOST_UPDATES = 0.7, 200, 2500
 RARE_REWARDS = 1.0  # the weight of the reward's squared error
 DENOISING = 3.0  # half the inputs are blurred by so many residuals, so that rollouts do not drift
 
@@ -26,6 +29,9 @@ SETTLED_ROWS, SCALE_RATE = 300, 0.2  # from then on, scales follow the data slow
 # In a column's ranges beyond its data: where simulation stops, and where support does.
 MARGIN, STRAY = 0.5, 0.15
 VISITED, USUAL_GAP = 512, (0.06, 0.25)  # rows that distances are taken to; in ranges
+SATURATIONS = 3  # returns to exactly a column's extreme that show it to be a limit
+SATURATED_SLOPE = 0.3  # kept past such a limit, so that an actor can learn to leave it
+PENALTY = 4.0  # deviations of the reward by which a penalised ending pays less than usual
 MOST_NOISE_GAIN = 3.0
 
 # A model passes from the disagreement that this share of its data stays under, and does so
@@ -39,3 +45,11 @@ LONGEST_STRIDE_TO_ENDINGS = 3  # how an episode ends turns on its last few steps
 MEMORIES = 0, 1, 2, 4, 8  # earlier strides in the state
 MEMORY_ROWS, FIRST_MEMORY_TEST = 300, 50
 MEMORY_GAIN, ONE_COLUMN_GAIN = 0.65, 0.1  # the share of the error that memory must bring it under
+
+# Exogenous columns. Errors are mean squares, as shares of a move's variance.
+RESTLESS = 0.3  # the share of steps on which one moves, at least
+NEGLIGIBLE_ERROR, CHANCE_ERROR = 0.003, 0.05  # one of them must be unpredictable by the second
+EXOGENOUS_SLACK = 2.0  # is added to the next two, as a multiple, for a column once found
+SHUFFLED_ERROR = 2.0  # how much worse its forecast may get when all else is shuffled
+INFLUENCE, INFLUENCE_STRIDES = 0.12, (1, 4, 12)  # how much of its future all else may explain
+CHANCE_INFLUENCE = 5.0  # and this much more, over the number of separate futures

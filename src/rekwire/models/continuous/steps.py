@@ -33,7 +33,7 @@ class Strides(NamedTuple):
 
 class Trajectories(Saveable):
     """A row is the stage, the ending flag, the reward, the observation, the action and the next
-    observation. Past `MAX_ROWS` the oldest quarter goes.
+    observation. The flag is -1 where a log breaks off. Past `MAX_ROWS` the oldest quarter goes.
     """
 
     def __init__(self, columns: int, coding: ActionCoding) -> None:
@@ -83,8 +83,14 @@ class Trajectories(Saveable):
 
     def append(self, step: Transition, stage: int, ended: bool) -> None:
         """Add a step. Raise before changing anything."""
+        is_cut = stage == LOGGED and step.last  # a log has no stages to show a break
         row = np.concatenate(
-            [[stage, ended, step.reward], step.state, step.action_vector, step.next_state]
+            [
+                [stage, ended or -is_cut, step.reward],
+                step.state,
+                step.action_vector,
+                step.next_state,
+            ]
         )
         if (size := np.abs(row).max()) > MAX_MAGNITUDE:
             raise BadValueError(

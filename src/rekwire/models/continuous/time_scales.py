@@ -7,6 +7,7 @@ import numpy as np
 from rekwire.core.arrays import Floats
 from rekwire.models.continuous import settings
 from rekwire.models.continuous.encoding import Coordinates
+from rekwire.models.continuous.scales import standardised
 from rekwire.models.continuous.steps import Trajectories
 
 _PENALTIES = 1e-4, 1e-3, 1e-2, 1e-1, 1.0
@@ -46,14 +47,14 @@ def choose_memory(steps: Trajectories, frame: Coordinates) -> int:
     longest = frame._replace(memory=settings.MEMORIES[-1])
     states = longest.states(steps.before, steps.actions, rows, depths[rows])
     present, pasts = states[:, :columns], np.split(states[:, columns:], longest.memory, axis=1)
-    moves = _standardised(frame.scaled(runs.after) - present)
-    x = _standardised(np.hstack([present, runs.actions]))
+    moves = standardised(frame.scaled(runs.after) - present)
+    x = standardised(np.hstack([present, runs.actions]))
     products = x @ x.T / x.shape[1]
     squares = products.diagonal()[:, None] + products.diagonal() - 2 * products
     kernel = 1 + products + 3 * np.exp(-squares / 4)
     errors = {0: _leave_one_out(kernel, moves)}
     for memory, past in enumerate(pasts, 1):
-        earlier = np.hstack([_standardised(past[:, :columns] - present), past[:, columns:]])
+        earlier = np.hstack([standardised(past[:, :columns] - present), past[:, columns:]])
         kernel += earlier @ earlier.T / earlier.shape[1]
         if memory in settings.MEMORIES:
             errors[memory] = _leave_one_out(kernel, moves)
@@ -68,11 +69,6 @@ def choose_memory(steps: Trajectories, frame: Coordinates) -> int:
         if beats(memory, chosen, 1.25 if memory == frame.memory else 1.0):
             chosen = memory
     return chosen
-
-
-def _standardised(values: Floats) -> Floats:
-    scaled: Floats = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9)
-    return scaled
 
 
 def _leave_one_out(kernel: Floats, labels: Floats) -> Floats:

@@ -44,7 +44,7 @@ def inputs(xp: Any, setting: Setting, states: Array, stages: Array, recall: Arra
 def outputs(xp: Any, actor: Actor, x: Array) -> tuple[Array, Array]:
     """The free actions before they are squashed, then the labels' scores; and the noise's log."""
     y, count = mlp(xp, actor.layers, x), actor.linear.shape[1]
-    noise = np.float32(np.log(settings.MOST_NOISE)) - 4.5 * sigmoid(xp, -y[..., count:] - 2)
+    noise = np.float32(np.log(settings.MOST_NOISE)) - 5.2 * sigmoid(xp, -y[..., count:] - 1.5)
     return y[..., :count] + x @ actor.linear, noise
 
 

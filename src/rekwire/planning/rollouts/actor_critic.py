@@ -4,6 +4,8 @@ It descends from stochastic value gradients (Heess and others 2015) and Dreamer 
 2020). Rollouts are short, and start from real states as in MBPO (Janner and others 2019).
 """
 
+import functools
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +15,27 @@ import optax
 
 from rekwire.core import trees
 from rekwire.core.xla import compiled
+from rekwire.models.continuous.dynamics import Dynamics
 from rekwire.models.continuous.encoding import ActionCoding
-from rekwire.models.continuous.ensemble import Ensemble, passing, predict, straying
+from rekwire.models.continuous.ensemble import (
+    Ensemble,
+    Move,
+    exogenous_rewards,
+    passing,
+    payoff,
+    predict,
+    straying,
+)
 from rekwire.models.continuous.fitting import Examples
-from rekwire.models.continuous.settings import MEMBERS, WIDE_FROM
 from rekwire.planning.rollouts import actor as actors
 from rekwire.planning.rollouts import settings
 from rekwire.planning.rollouts.actor import Actor, Setting
+from rekwire.planning.rollouts.batches import Batch, batches
+from rekwire.stats import soap
 from rekwire.stats.mlp import Array, Layers, mlp, new_layers
+from rekwire.stats.soap import Optimiser
 
-_ACTOR = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b1=0.7, b2=0.95))
-_CRITIC = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
+_KEEP_PRODUCTS = jax.checkpoint_policies.dots_saveable  # the rest is cheaper to work out again
 
 
 class Moments(NamedTuple):
@@ -34,6 +46,11 @@ class Moments(NamedTuple):
     reward_spread: Array
     rate: Array  # at which they move: at once the first time
 
+    @property
+    def forfeit(self) -> Array:
+        """A penalised ending must not be a way out of costs that a better actor would avoid."""
+        return jnp.maximum(-self.mean, 0)
+
 
 class ActorCritic(NamedTuple):
     actor: Actor
@@ -41,17 +58,7 @@ class ActorCritic(NamedTuple):
     critic: Layers
     target: Layers
     moments: Moments
-    momenta: Any
-
-
-class _Batch(NamedTuple):
-    """The starts and the randomness of one update's rollouts."""
-
-    states: Array
-    stages: Array
-    recall: Array
-    action_noise: Array
-    shocks: Array
+    optimisers: tuple[Optimiser, ...]  # the actor's and the critic's
 
 
 def new_actor_critic(
@@ -60,9 +67,9 @@ def new_actor_critic(
     """For states of so many numbers."""
     actor = actors.new_actor(state_size + 2, coding, rng)
     critic = new_layers([state_size + 2, settings.WIDTH, settings.WIDTH, 1], 0.01, rng)
-    momenta = trees.blank_state(_ACTOR, actor), trees.blank_state(_CRITIC, critic)
+    optimisers = soap.new_optimiser(actor), soap.new_optimiser(critic)
     moments = Moments(*(np.array(x, np.float32) for x in (0, 1e-3, 1, 1)))
-    return ActorCritic(actor, actor, critic, critic, moments, momenta)
+    return ActorCritic(actor, actor, critic, critic, moments, optimisers)
 
 
 def value(critic: Layers, moments: Moments, x: Array) -> Array:
@@ -78,51 +85,31 @@ def features(setting: Setting, output: Array) -> Array:
 
 
 def train(
-    learner: ActorCritic, ensemble: Ensemble, setting: Setting, examples: Examples, updates: int,
-    caution: tuple[float, float], rng: np.random.Generator,
+    learner: ActorCritic, model: Dynamics, setting: Setting, examples: Examples, updates: int,
+    is_cautious: bool, rng: np.random.Generator,
 ) -> ActorCritic:  # fmt: skip
-    """Make so many updates. `caution` is the cost of a pass, and of straying from the data."""
-    columns, free, labels = len(setting.columns), len(setting.free), len(setting.labels)
-    is_wide = columns + examples.actions.shape[1] >= WIDE_FROM
-    length = settings.WIDE_ROLLOUT if is_wide else settings.ROLLOUT
-    lanes = settings.CHUNK, MEMBERS, settings.STRIDES // length // MEMBERS
-    steps = settings.CHUNK, length, *lanes[1:]
-    # The jitter moves an observation and the earlier ones alike, and leaves switches alone.
-    smooth = [len(np.unique(column)) > 8 for column in examples.states[:200, :columns].T]
-    own = np.diag(settings.JITTER * np.array(smooth) * (ensemble.units.spacing == 0))
-    earlier = np.pad(own, [(0, 0), (0, examples.actions.shape[1])])
-    memory = (examples.states.shape[1] - columns) // earlier.shape[1]
-    jitter = np.hstack([own, *[earlier] * memory]).astype(np.float32)
-    # Few rows come early in an episode, and much of the return hangs on them.
-    early = 1 / (1 + examples.stages / ensemble.units.stride) ** 1.5
-    shares = 1 - settings.EARLY_SHARE + settings.EARLY_SHARE * early / early.mean()
-    totals = np.cumsum(shares, dtype=float)
+    """Make so many updates. If it `is_cautious`, passes and straying from the data cost."""
+    assert model.fit is not None
     trained = learner
-    for _ in range(-(-updates // settings.CHUNK)):
-        rows = totals.searchsorted(totals[-1] * rng.random(lanes))
-        noise = [rng.standard_normal((*steps, free)), rng.gumbel(size=(*steps, labels))]
-        batches = _Batch(
-            examples.states[rows] + rng.standard_normal((*lanes, columns), np.float32) @ jitter,
-            examples.stages[rows],
-            (rng.random((*lanes, 1)) >= settings.FORGETFUL_SHARE * (memory > 0)).astype(np.float32),
-            np.concatenate(noise, axis=-1, dtype=np.float32),
-            rng.standard_normal((*steps, columns), np.float32),
-        )
-        trained = _improve(trained, ensemble, setting, batches, np.array(caution, np.float32))
+    for chunk in itertools.islice(batches(model, examples, rng), -(-updates // settings.CHUNK)):
+        trained = _improve(trained, model.fit.ensemble, setting, chunk, is_cautious)
+        trained = trained._replace(optimisers=tuple(map(soap.realigned, trained.optimisers)))
     return trained if trees.is_finite(trained) else learner
 
 
 @compiled
 def _improve(
-    learner: ActorCritic, ensemble: Ensemble, setting: Setting, batches: _Batch, caution: Array
+    learner: ActorCritic, ensemble: Ensemble, setting: Setting, chunk: Batch, is_cautious: Array
 ) -> ActorCritic:
-    def update(learner: ActorCritic, batch: _Batch) -> tuple[ActorCritic, None]:
+    def update(learner: ActorCritic, batch: Batch) -> tuple[ActorCritic, None]:
         gradient, seen = jax.grad(_actor_loss, has_aux=True)(
-            learner.actor, learner, ensemble, setting, batch, caution
+            learner.actor, learner, ensemble, setting, batch, is_cautious
         )
-        steps, actor_momenta = _ACTOR.update(gradient, learner.momenta[0])
-        actor = _stepped(learner.actor, steps, settings.ACTOR_RATE, settings.ACTOR_DECAY)
-        x, returns, weights, rewards = seen
+        rate = settings.ACTOR_RATE / ensemble.units.noise_gain  # less where the model is surprised
+        actor, actor_optimiser = soap.descend(
+            learner.actor, gradient, learner.optimisers[0], rate, *settings.ACTOR_DESCENT
+        )
+        x, returns, weights, rewards, offset = seen
         moments = _followed(learner.moments, returns, rewards, weights, setting.discount)
         critic, target = (_rescaled(net, learner.moments, moments) for net in learner[2:4])
 
@@ -130,31 +117,46 @@ def _improve(
             errors = (value(critic, moments, x) - returns) / moments.spread
             return (weights * optax.huber_loss(errors)).mean()
 
-        steps, critic_momenta = _CRITIC.update(jax.grad(critic_loss)(critic), learner.momenta[1])
-        critic = _stepped(critic, steps, settings.CRITIC_RATE, settings.CRITIC_DECAY)
+        gradient, rate = jax.grad(critic_loss)(critic), settings.CRITIC_RATE
+        critic, critic_optimiser = soap.descend(
+            critic, gradient, learner.optimisers[1], rate, *settings.CRITIC_DESCENT
+        )
         average: Any = optax.incremental_update(actor, learner.average, settings.AVERAGE_RATE)
         slow: Any = optax.incremental_update(critic, target, settings.TARGET_RATE)
-        momenta = actor_momenta, critic_momenta
-        return ActorCritic(actor, average, critic, slow, moments, momenta), None
+        # A Newton step on the critic's level, which descent would take thousands of updates over.
+        moments = moments._replace(mean=moments.mean + settings.MOMENT_RATE * offset)
+        optimisers = actor_optimiser, critic_optimiser
+        return ActorCritic(actor, average, critic, slow, moments, optimisers), None
 
-    return jax.lax.scan(update, learner, batches)[0]
+    return jax.lax.scan(update, learner, chunk)[0]
 
 
 def _actor_loss(
-    actor: Actor, learner: ActorCritic, ensemble: Ensemble, setting: Setting, batch: _Batch,
-    caution: Array,
+    actor: Actor, learner: ActorCritic, ensemble: Ensemble, setting: Setting, batch: Batch,
+    is_cautious: Array,
 ) -> tuple[Array, Any]:  # fmt: skip
     ahead = ensemble.units.stride * np.arange(len(batch.shocks) + 1)[:, None, None]
     stages, unit = batch.stages + ahead, learner.moments.reward_spread
 
+    @functools.partial(jax.checkpoint, prevent_cse=False, policy=_KEEP_PRODUCTS)
     def step(states: Array, given: Any) -> tuple[Array, Any]:
-        stage, noise, shocks = given
+        stage, noise, shocks, replayed = given
         x = actors.inputs(jnp, setting, states, stage, batch.recall)
         if len(setting.labels) > 1:  # a choice among labels has no true slope in the state
             x = jax.lax.stop_gradient(x)
-        actions, entropy, log_odds = _sampled(setting, *actors.outputs(jnp, actor, x), noise)
-        prediction = predict(ensemble, states, actions, stage, shocks)
-        return prediction.states, (prediction, entropy, log_odds)
+        actions, entropy, log_odds = _sampled(
+            setting, *actors.outputs(jnp, actor, x), noise, ensemble.units.noise_gain
+        )
+        move = predict(ensemble, states, actions, stage, shocks, replayed)
+        return move.states, (move, entropy, log_odds)
+
+    def charges(path: Move) -> Array:
+        asked = jax.lax.stop_gradient((path.inputs, path.means))
+        unknown = jax.vmap(functools.partial(passing, ensemble))(*asked)
+        outside = straying(ensemble.units, path.states)
+        # Not in `unit`, which these charges would feed back into.
+        spread = ensemble.units.rewards.spread
+        return spread * (settings.CAUTION * unknown + settings.CAUTION_FROM_LOGS * outside)
 
     path, entropy, log_odds = jax.lax.scan(step, batch.states, (stages[:-1], *batch[3:]))[1]
     states = jnp.concatenate([batch.states[None], path.states])
@@ -162,12 +164,12 @@ def _actor_loss(
     x = actors.inputs(jnp, setting, states, stages, 1.0).at[..., -1:].set(1 - batch.recall)
     values = value(learner.target, learner.moments, x)
     later = values[1:]
-    by_member = (jnp.swapaxes(y, 0, 1).reshape(MEMBERS, -1, y.shape[-1]) for y in path[-2:])
-    unknown = passing(ensemble, *map(jax.lax.stop_gradient, by_member))
-    unknown = jnp.swapaxes(unknown.reshape(MEMBERS, len(batch.shocks), -1), 0, 1)
-    charges = caution[0] * unknown + caution[1] * straying(ensemble.units, path.states)
-    rewards = path.rewards - unit * charges
-    going = path.going * (stages[1:] < setting.horizon)
+    rewards, going = jax.vmap(lambda move: payoff(ensemble, move, learner.moments.forfeit))(path)
+    if batch.replayed is not None:  # less what no policy changes, which would swamp the critic
+        baseline = jax.vmap(functools.partial(exogenous_rewards, ensemble))
+        rewards -= jax.lax.stop_gradient(baseline(states[:-1], stages[:-1], path.arrivals))
+    rewards -= jax.lax.cond(is_cautious, charges, lambda _: 0 * rewards, path)
+    going *= stages[1:] < setting.horizon
 
     def back(total: Array, given: Any) -> tuple[Array, Array]:
         reward, goes, later = given
@@ -182,22 +184,24 @@ def _actor_loss(
     # Slopes miss what a label does abruptly, such as an ending. The likelihood ratio does not.
     advantages = weights * (rewards + setting.discount * going * later - values[:-1])
     gain += settings.LIKELIHOOD_RATIO * (jax.lax.stop_gradient(advantages) * log_odds).mean()
-    loss = -gain / unit - settings.ENTROPY * (weights * entropy).mean()
-    return loss, (x[:-1], returns, weights, rewards)
+    loss = -gain / unit - (weights * entropy).mean()
+    offset = advantages.sum() / (weights * (1 - setting.discount * going)).sum()
+    return loss, (x[:-1], returns, weights, rewards, offset)
 
 
 def _sampled(
-    setting: Setting, output: Array, log_noise: Array, noise: Array
+    setting: Setting, output: Array, log_noise: Array, noise: Array, surprise: Array
 ) -> tuple[Array, Array, Array]:
-    """The features of a random action, the policy's entropy, and the log of the label's chance."""
+    """The features of a random action, the bonus for entropy, and the log of the label's chance."""
     free = len(setting.free)
     scores, logs = output[..., free:], jax.nn.log_softmax(output[..., free:])
     odds, drawn = jnp.exp(logs), output[..., :free] + jnp.exp(log_noise) * noise[..., :free]
     chosen = jax.nn.one_hot((scores + noise[..., free:]).argmax(axis=-1), scores.shape[-1])
     labels = (chosen + odds - jax.lax.stop_gradient(odds)) @ setting.labels  # straight through
     slopes = 2 * (np.float32(np.log(2)) - drawn - jax.nn.softplus(-2 * drawn))  # of tanh, as logs
-    entropy = (log_noise + slopes).sum(axis=-1) / max(free, 1)
-    entropy -= (odds * logs).sum(axis=-1) + 1e-3 * (scores**2).mean(axis=-1)
+    # Noise smooths over the model's errors, so it is worth more where those are larger than fitted.
+    entropy = settings.ENTROPY * surprise / max(free, 1) ** 0.5 * (log_noise + slopes).sum(axis=-1)
+    entropy -= settings.LABEL_ENTROPY * ((odds * logs).sum(-1) + 1e-3 * (scores**2).mean(-1))
     return (
         jnp.concatenate([jnp.tanh(drawn), labels], axis=-1),
         entropy,
@@ -214,7 +218,7 @@ def _followed(
     centre = mean(returns)
     spread = jnp.sqrt(mean((returns - centre) ** 2)) + 1e-3 * jnp.abs(centre) + 1e-9
     reward_spread = mean(jnp.abs(rewards - mean(rewards))) + (1 - discount) * spread
-    rate, seen = jnp.maximum(old.rate, 0.02), (centre, spread, reward_spread, 0.0)
+    rate, seen = jnp.maximum(old.rate, settings.MOMENT_RATE), (centre, spread, reward_spread, 0.0)
     return Moments(*(x + rate * (new - x) for x, new in zip(old, seen, strict=True)))
 
 
@@ -223,7 +227,3 @@ def _rescaled(critic: Layers, old: Moments, new: Moments) -> Layers:
     weights, biases = critic[-1]
     biases = (biases * old.spread + old.mean - new.mean) / new.spread
     return [*critic[:-1], (weights * old.spread / new.spread, biases)]
-
-
-def _stepped(weights: Any, steps: Any, rate: float, decay: float) -> Any:
-    return jax.tree.map(lambda w, step: w - rate * (step + decay * w), weights, steps)

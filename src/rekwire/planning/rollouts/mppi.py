@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rekwire.core.xla import compiled
-from rekwire.models.continuous.ensemble import Ensemble, passing, predict
+from rekwire.models.continuous.ensemble import Ensemble, passing, payoff, predict
 from rekwire.models.continuous.settings import MEMBERS
 from rekwire.planning.rollouts import actor as actors
 from rekwire.planning.rollouts import settings
@@ -35,15 +35,17 @@ def corrections(
     def step(carried: Any, correction: Array) -> tuple[Any, None]:
         states, stage, weights, totals = carried
         output = actors.outputs(jnp, actor, actors.inputs(jnp, setting, states, stage, 1.0))[0]
-        prediction = predict(ensemble, states, features(setting, output + correction), stage, 0.0)
-        stage, totals = stage + ensemble.units.stride, totals + weights * prediction.rewards
-        weights = weights * prediction.going * setting.discount * (stage < setting.horizon)
-        return (prediction.states, stage, weights, totals), None
+        move = predict(ensemble, states, features(setting, output + correction), stage, 0.0)
+        rewards, going = payoff(ensemble, move, moments.forfeit)
+        stage, totals = stage + ensemble.units.stride, totals + weights * rewards
+        weights = weights * going * setting.discount * (stage < setting.horizon)
+        return (move.states, stage, weights, totals), None
 
     def returns(plans: Array) -> Array:
         states, last, weights, totals = jax.lax.scan(step, _start(state, stage), plans)[0]
         later = value(critic, moments, actors.inputs(jnp, setting, states, last, 1.0))
-        return totals + weights * later
+        cost = settings.CORRECTION_COST * moments.reward_spread * (plans**2).mean(-1).sum(0)
+        return totals + weights * later - cost
 
     return _improved(plan, noise, setting, returns)
 
@@ -62,20 +64,19 @@ def search(
 
     def step(carried: Any, output: Array) -> tuple[Any, None]:
         states, stage, weights, totals = carried
-        prediction = predict(ensemble, states, features(setting, output), stage, 0.0)
-        places = prediction.states[..., :columns] / spans
+        move = predict(ensemble, states, features(setting, output), stage, 0.0)
+        going = payoff(ensemble, move)[1]
+        places = move.states[..., :columns] / spans
         squares = ((visited**2).sum(axis=1) - 2 * places @ visited.T).min(axis=-1)
         distance = jnp.sqrt(jax.nn.relu(squares + (places**2).sum(axis=-1)))
-        doubt = passing(ensemble, prediction.inputs, prediction.means)
+        doubt = passing(ensemble, move.inputs, move.means)
         unknown = jnp.minimum(distance, settings.FAR) * (1 + settings.DOUBT * doubt)
         # Where all within reach has been visited, head away from the bulk of the data.
         outward = settings.OUTWARD * jnp.linalg.norm(places - visited.mean(axis=0), axis=-1)
         # An ending that has not been seen may hold any prize, so it pays as if it lasted.
-        totals += weights * (
-            outward + unknown * (1 + settings.PLAN_STRIDES * (1 - prediction.going))
-        )
+        totals += weights * (outward + unknown * (1 + settings.PLAN_STRIDES * (1 - going)))
         stage += ensemble.units.stride
-        return (prediction.states, stage, weights * prediction.going, totals), None
+        return (move.states, stage, weights * going, totals), None
 
     def returns(plans: Array) -> Array:
         return jax.lax.scan(step, _start(state, stage), plans)[0][-1]

@@ -26,11 +26,12 @@ from rekwire.planning.rollouts.simulation import Episodes
 
 
 class Rollouts(Planner):
-    """Trains an actor on rollouts of the model, in which a pass costs a little.
+    """Trains an actor on rollouts of the model.
 
     While training, model-predictive control corrects that actor. In a search it heads for the
     unknown instead: while nothing worth having has been seen, and ever more rarely when learning
-    stalls. An actor is recommended only once it simulates as well as the last. Nothing is promised.
+    stalls. An actor is recommended only once it simulates as well as the last, with a charge for
+    each pass. Nothing is promised.
     """
 
     model: Dynamics
@@ -71,7 +72,10 @@ class Rollouts(Planner):
         fresh = math.sqrt(1 - kept * kept) * rng.standard_normal(len(self._noise))
         self._noise = noise = kept * self._noise + fresh
         if model.fit is None:
-            return choice(model.coding, settings.FIRST_NOISE * noise, mask)
+            size = np.interp(
+                model.steps.total, (0, self._first_steps()), np.log(settings.FIRST_NOISE)
+            )
+            return choice(model.coding, np.exp(size) * noise, mask)
         live, setting = model.live_state(state, stage), self._setting()
         if stage % model.stride == 0:
             self._replan(live, stage, setting, rng)
@@ -107,8 +111,7 @@ class Rollouts(Planner):
             gap = min(gap, max(settings.ROUND_STEPS[0], model.horizon / settings.SEARCH_ROUNDS))
         is_behind = bool(self._owed) and (step.last or not self._searching)
         if model.fit is None:
-            wanted = settings.FIRST_STEPS_PER_COLUMN * (steps.columns + model.coding.size)
-            gap = min(np.clip(wanted, *settings.FIRST_STEPS), max(2 * model.horizon, 10))
+            gap = self._first_steps()
         if fresh >= gap or (is_behind and self._informed) or (step.last and self._has_news()):
             self._round(is_last=step.last)
 
@@ -151,6 +154,11 @@ class Rollouts(Planner):
         rate = settings.SPARSE_SEARCHES if is_sparse else settings.SEARCHES
         return self._searches + 1 <= rate * math.sqrt(self._episodes)
 
+    def _first_steps(self) -> int:
+        model = self.model
+        wanted = settings.FIRST_STEPS_PER_COLUMN * (model.steps.columns + model.coding.size)
+        return int(min(np.clip(wanted, *settings.FIRST_STEPS), max(2 * model.horizon, 10)))
+
     def _has_news(self) -> bool:
         model = self.model
         enough = max(settings.EPISODE_STEPS, settings.EPISODE_GROWTH * model.fitted)
@@ -159,7 +167,7 @@ class Rollouts(Planner):
     def _round(self, is_last: bool = False, extra: float = 0.0) -> None:
         """Refit the model to the steps so far, and train the actor unless a search goes on."""
         model, rng = self.model, self._rng()
-        total, shape = model.steps.total, (model.stride, model.memory)
+        total, stride, kind = model.steps.total, model.stride, (model.memory, model.has_exogenous)
         rate = 1 + settings.SCARCITY / (total + settings.SCARCE_STEPS)
         effort = extra + rate * min(1, settings.LONG_RUN / max(total, 1)) * (total - model.fitted)
         if not total:
@@ -169,21 +177,19 @@ class Rollouts(Planner):
             # The actor has settled on less, and gradients would not move it.
             effort, self._learner = effort + settings.DISCOVERY, None
         examples = model.refit(effort, rng)
-        if model.memory != shape[1]:
-            self._learner = self._recommended = None
+        if (model.memory, model.has_exogenous) != kind:  # the critic's inputs or targets are others
+            self._learner = None
             self._owed += min(rate * total, settings.MOST_UPDATES) / 2
-        elif model.memory and model.stride != shape[0]:  # the past that it reads is another
-            self._recommended = None
+        if model.memory != kind[0] or (model.memory and model.stride != stride):
+            self._recommended = None  # the past that it reads is another
         self._owed += effort
         if self._informed and (is_last or not self._searching):
             is_untried = bool((model.steps.stages == LOGGED).all())
-            caution = settings.CAUTION, settings.CAUTION_FROM_LOGS * is_untried
             updates = settings.UPDATES_PER_STEP * self._owed
             updates += settings.FIRST_UPDATES * (self._learner is None)
-            assert model.fit is not None
             self._owed, self._learner = 0.0, actor_critic.train(
-                self._learner or self._blank(rng), model.fit.ensemble, self._setting(), examples,
-                int(min(updates, settings.MOST_UPDATES)), caution, rng,
+                self._learner or self._blank(rng), model, self._setting(), examples,
+                int(min(updates, settings.MOST_UPDATES)), is_untried, rng,
             )  # fmt: skip
         elif self._recommended:
             return
@@ -196,12 +202,13 @@ class Rollouts(Planner):
         if self._recommended is None:
             self._recommended, self._change = challenger, math.inf
             return
-        is_start = steps.stages == 0
-        starts = steps.before[is_start] if is_start.any() else steps.before
-        starts = starts[rng.integers(len(starts), size=settings.CONTEST_LANES)]
-        spread = settings.START_JITTER * starts.std(axis=0) * ~model.task.observations.discrete
-        episodes = Episodes(model, setting, rng.normal(starts, spread), 0, rng)
-        new, old = map(episodes.mean_return, (challenger, self._recommended))
+        firsts = np.flatnonzero(steps.stages == 0)
+        rows = rng.choice(firsts if len(firsts) else len(steps), settings.CONTEST_LANES)
+        starts = steps.before[rows]
+        spread = settings.START_JITTER * starts.std(axis=0) * ~model.integers
+        episodes = Episodes(model, setting, rng.normal(starts, spread), 0, rng, rows)
+        charge = settings.CAUTION * float(learner.moments.reward_spread)
+        new, old = (episodes.mean_return(x, charge) for x in (challenger, self._recommended))
         self._change += abs(new - old)
         if new + settings.BENEFIT * abs(new) >= old:
             self._recommended = challenger
@@ -216,7 +223,7 @@ class Rollouts(Planner):
         discount, horizon = objective.discount, objective.horizon or math.inf
         if objective.horizon:  # looking further than this only adds noise
             near, far = settings.LOOK_AHEAD
-            far = settings.LOOK_AHEAD_TO_ENDINGS if model.has_endings else far
+            far *= 1 if model.has_endings else model.stride
             discount = min(discount, 1 - 1 / min(max(horizon / 2, near), far))
         is_timed = horizon <= settings.SHORT_HORIZON or not objective.stationary
         return Setting(

@@ -13,24 +13,29 @@ WIDTH = 64
 STRIDES = 512  # simulated for one update
 ROLLOUT, WIDE_ROLLOUT = 16, 8  # strides in each lane; a model of many columns drifts sooner
 CHUNK = 10  # updates in one compiled call
-UPDATES_PER_STEP, FIRST_UPDATES, MOST_UPDATES = 0.6, 150, 2500
-ACTOR_RATE, CRITIC_RATE, ACTOR_DECAY, CRITIC_DECAY = 1e-3, 2e-3, 0.05, 0.1
-TARGET_RATE, AVERAGE_RATE = 0.05, 0.02
+UPDATES_PER_STEP, FIRST_UPDATES, MOST_UPDATES = 0.55, 150, 2500
+ACTOR_RATE, CRITIC_RATE = 1.2e-3, 2e-3
+# The weight decay, Adam's betas, and the limit on the gradient's norm.
+ACTOR_DESCENT, CRITIC_DESCENT = (0.05, (0.7, 0.95), 1.0), (0.1, (0.9, 0.99), 1.0)
+TARGET_RATE, AVERAGE_RATE, MOMENT_RATE = 0.05, 0.02, 0.02
 LAMBDA = 0.9
 LIKELIHOOD_RATIO = 8.0  # its weight in a label's gradient
-ENTROPY = 0.07  # in deviations of the reward
-MOST_NOISE = 0.5  # of an action, before it is squashed
+ENTROPY, LABEL_ENTROPY = 0.055, 0.07  # in deviations of the reward
+MOST_NOISE = 1.0  # of an action, before it is squashed
 JITTER = 0.15  # of a rollout's first state, in its units
-EARLY_SHARE = 0.25  # of lanes, which start early in an episode
+GOAL_JITTER = 0.6  # the same, in the deviations of episodes' starts
+EARLY_SHARE, EARLY_HORIZON = 0.25, 250  # of lanes, which start early; fewer in longer episodes
 FORGETFUL_SHARE = 0.25  # of lanes, in which the actor has no memory, as in `best_action`
-LOOK_AHEAD, SHORT_HORIZON = (10, 300), 100  # steps; up to the second, the actor knows the stage
-LOOK_AHEAD_TO_ENDINGS = 100  # steps, where episodes can end: a longer view favours stalling
+# Strides, or steps where episodes can end. A longer view magnifies errors, and favours stalling.
+LOOK_AHEAD = 10, 100
+SHORT_HORIZON = 100  # up to which the actor knows the stage
 
 # In deviations of the reward: what a pass costs, and straying from logs before any trial.
 CAUTION, CAUTION_FROM_LOGS = 1.0, 10.0
 
 # Exploring.
-FIRST_NOISE, NOISE_SHARE, NOISE_MEMORY = 1.2, 0.6, 0.7
+FIRST_NOISE = 0.12, 1.2  # it grows from the one to the other until the first fit
+NOISE_SHARE, NOISE_MEMORY = 0.6, 0.7
 SEARCHES, SPARSE_SEARCHES = 0.2, 1.6  # times the root of the episodes, at most
 SEARCH_ROUNDS, SEARCH_NOISE = 5, 0.3  # rounds in an episode, at least
 FAR, DOUBT = 0.3, 0.5  # the distance that counts, in a column's range; the extra for a pass
@@ -41,6 +46,7 @@ STALL = 0.01  # an episode's change in simulated return, as a share of the size 
 # Model-predictive control while training.
 CANDIDATES, ELITE, PLAN_STRIDES, PLAN_ROUNDS = 64, 8, 10, 2
 CORRECTIONS, LABEL_CORRECTION, TEMPERATURE = (0.07, 1.2), 3.3, 0.3
+CORRECTION_COST = 0.5  # in deviations of the reward; real steps must test the actor's own plans
 
 # The contest for the recommended policy.
 CONTEST_LANES, CONTEST_STRIDES, START_JITTER, BENEFIT = 32, 400, 0.3, 0.01

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rekwire.core.arrays import Floats
+from rekwire.core.arrays import Floats, Ints
 from rekwire.core.xla import compiled
 from rekwire.models.continuous.dynamics import Dynamics
-from rekwire.models.continuous.ensemble import Ensemble, predict
+from rekwire.models.continuous.ensemble import Ensemble, passing, payoff, predict
 from rekwire.models.continuous.fitting import singles
 from rekwire.models.continuous.settings import MEMBERS
 from rekwire.planning.rollouts import actor as actors
@@ -29,7 +29,9 @@ class Episodes:
         starts: Floats,
         stage: int,
         rng: np.random.Generator,
+        rows: Ints | None = None,
     ) -> None:
+        """Exogenous columns go as they did after `rows`, if those are given."""
         self.model, self.setting, self.stage, frame = model, setting, stage, model.coordinates
         rested = [frame.latest([start], [], model.coding.size) for start in starts]
         self.states = singles(np.reshape(rested, (MEMBERS, -1, len(rested[0]))))
@@ -38,16 +40,21 @@ class Episodes:
         self.strides = min(-(-self.steps // frame.stride), shape[0])
         self.shocks = np.zeros(shape, np.float32)
         rng.standard_normal(dtype=np.float32, out=self.shocks[: self.strides])
+        self.replayed = None if rows is None else model.replay(rows.reshape(MEMBERS, -1), shape[0])
 
-    def mean_return(self, frozen: FrozenActor) -> float:
-        """Past the strides that are simulated, it goes on as in their later half."""
+    def mean_return(self, frozen: FrozenActor, charge: float = 0.0) -> float:
+        """Less a `charge` for each pass, in the fit's unit of reward.
+
+        Past the strides that are simulated, it goes on as in their later half.
+        """
         model, strides = self.model, self.strides
         assert model.fit is not None
         conversion = singles(model.coordinates.conversion(frozen.coordinates, model.coding.size))
         rewards = np.asarray(
             _rewards(
                 frozen.actor, conversion, model.fit.ensemble, self.setting, self.states,
-                np.float32(self.stage), self.shocks, np.int32(strides),
+                np.float32(self.stage), self.shocks, self.replayed, np.int32(strides),
+                np.float32(charge),
             ),
             float,
         )[:strides]  # fmt: skip
@@ -61,7 +68,7 @@ class Episodes:
 @compiled
 def _rewards(
     actor: Actor, conversion: Array, ensemble: Ensemble, setting: Setting, states: Array,
-    first: Array, shocks: Array, strides: Array,
+    first: Array, shocks: Array, replayed: Array, strides: Array, charge: Array,
 ) -> Array:  # fmt: skip
     """The discounted reward of each stride, averaged over the episodes."""
 
@@ -70,10 +77,13 @@ def _rewards(
         stage = first + done * ensemble.units.stride
         x = actors.inputs(jnp, setting, states * conversion[0] + conversion[1], stage, 1.0)
         actions = features(setting, actors.outputs(jnp, actor, x)[0])
-        prediction = predict(ensemble, states, actions, stage, shocks[done])
-        rewards = rewards.at[done].set((weights * prediction.rewards).mean())
-        weights = weights * prediction.going * setting.true_discount
-        return done + 1, prediction.states, weights, rewards
+        luck = shocks[done], None if replayed is None else replayed[done]
+        move = predict(ensemble, states, actions, stage, *luck)
+        earned, going = payoff(ensemble, move)
+        earned -= charge * passing(ensemble, move.inputs, move.means)
+        rewards = rewards.at[done].set((weights * earned).mean())
+        weights = weights * going * setting.true_discount
+        return done + 1, move.states, weights, rewards
 
     def goes_on(carried: Any) -> Array:
         return (carried[0] < strides) & (carried[2].max() > 1e-3)

@@ -1,0 +1,73 @@
+"""Where the rollouts that train an actor start, and their randomness."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rekwire.core.arrays import Floats
+from rekwire.models.continuous.dynamics import Dynamics
+from rekwire.models.continuous.encoding import in_state
+from rekwire.models.continuous.fitting import Examples
+from rekwire.models.continuous.scales import are_smooth
+from rekwire.models.continuous.settings import MEMBERS, WIDE_FROM
+from rekwire.planning.rollouts import settings
+from rekwire.stats.mlp import Array
+
+
+class Batch(NamedTuple):
+    """One update's rollouts. The last three have a leading axis of strides."""
+
+    states: Array
+    stages: Array
+    recall: Array
+    action_noise: Array
+    shocks: Array
+    replayed: Array
+
+
+def batches(model: Dynamics, examples: Examples, rng: np.random.Generator) -> Iterator[Batch]:
+    """Stacks of as many as one compiled call takes, without end."""
+    columns, coding = model.steps.columns, model.coding
+    is_wide = columns + coding.size >= WIDE_FROM
+    length = settings.WIDE_ROLLOUT if is_wide else settings.ROLLOUT
+    lanes = settings.CHUNK, MEMBERS, settings.STRIDES // length // MEMBERS
+    strides = settings.CHUNK, length, *lanes[1:]
+    jitter = in_state(np, _jitter(model, examples), coding.size, examples.states.shape[1])
+    # Few rows come early in an episode, and much of the return hangs on them.
+    early = 1 / (1 + examples.stages / model.stride) ** 1.5
+    share = settings.EARLY_SHARE * min(1, settings.EARLY_HORIZON / np.ptp(examples.stages).clip(1))
+    shares = 1 - share + share * early / early.mean()
+    totals, forgetful = (
+        np.cumsum(shares, dtype=float),
+        settings.FORGETFUL_SHARE * bool(model.memory),
+    )
+    while True:
+        starts = examples.rows(totals.searchsorted(totals[-1] * rng.random(lanes)))
+        free = rng.standard_normal((*strides, len(coding.free)))
+        labels = rng.gumbel(size=(*strides, len(coding.labels)))
+        replayed = model.replay(starts.places.astype(int), length)
+        yield Batch(
+            starts.states + rng.standard_normal((*lanes, columns), np.float32) @ jitter,
+            starts.stages,
+            (rng.random((*lanes, 1)) >= forgetful).astype(np.float32),
+            np.concatenate([free, labels], axis=-1, dtype=np.float32),
+            rng.standard_normal((*strides, columns), np.float32),
+            None if replayed is None else replayed.swapaxes(0, 1),
+        )
+
+
+def _jitter(model: Dynamics, examples: Examples) -> Floats:
+    """The root of the covariance of noise on a rollout's first observation. Switches get none.
+
+    Part of it varies as episodes' starts do, so that a few goals stand for those between them.
+    """
+    observations = examples.states[:, : model.steps.columns].astype(float)
+    starts = observations[examples.stages == 0]
+    covariance = settings.JITTER**2 * np.eye(observations.shape[1])
+    if len(starts) > 1:
+        covariance += settings.GOAL_JITTER**2 * np.cov(starts.clip(-3, 3).T)
+    values, vectors = np.linalg.eigh(covariance)
+    root = np.sqrt(values.clip(0))[:, None] * vectors.T
+    jitter: Floats = (root * (are_smooth(observations) & ~model.integers)).astype(np.float32)
+    return jitter
