@@ -27,7 +27,8 @@ def _scheduled(steps: Trajectories) -> Bools:
     is_repeat, after = np.diff(steps.stages[rows]) == 0, steps.after[rows]
     is_alike = (after[1:] == after[:-1])[is_repeat].all(axis=0)
     scheduled: Bools = is_alike & (after != steps.before[rows])[1:][is_repeat].any(axis=0)
-    return scheduled & ((steps.stages[rows] == 0).sum() > 2)  # any two begin much alike
+    scheduled &= (steps.stages[rows] == 0).sum() > 2  # any two episodes begin much alike
+    return scheduled
 
 
 def _disturbances(
