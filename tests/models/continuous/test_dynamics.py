@@ -125,7 +125,7 @@ def test_stages_are_kept_apart_on_request():
         return x, u[0] * (1 if env._elapsed_steps >= 10 else -1), False
 
     env = system(real(1), LEVER, lambda rng: rng.random(1), advance, 20)
-    agent = trained(env, 6, stationary=False)
+    agent = trained(env, 10, stationary=False)
     assert agent.best_action([0.5], 3) < -0.5 < 0.5 < agent.best_action([0.5], 16)
 
 

@@ -30,7 +30,7 @@ from rekwire.models.continuous.fitting import Examples
 from rekwire.planning.rollouts import actor as actors
 from rekwire.planning.rollouts import settings
 from rekwire.planning.rollouts.actor import Actor, Setting
-from rekwire.planning.rollouts.batches import Batch, batches
+from rekwire.planning.rollouts.batches import RolloutBatch, batches
 from rekwire.stats import soap
 from rekwire.stats.mlp import Array, Layers, mlp, new_layers
 from rekwire.stats.soap import Optimiser
@@ -99,9 +99,13 @@ def train(
 
 @compiled
 def _improve(
-    learner: ActorCritic, ensemble: Ensemble, setting: Setting, chunk: Batch, is_cautious: Array
+    learner: ActorCritic,
+    ensemble: Ensemble,
+    setting: Setting,
+    chunk: RolloutBatch,
+    is_cautious: Array,
 ) -> ActorCritic:
-    def update(learner: ActorCritic, batch: Batch) -> tuple[ActorCritic, None]:
+    def update(learner: ActorCritic, batch: RolloutBatch) -> tuple[ActorCritic, None]:
         gradient, seen = jax.grad(_actor_loss, has_aux=True)(
             learner.actor, learner, ensemble, setting, batch, is_cautious
         )
@@ -132,7 +136,7 @@ def _improve(
 
 
 def _actor_loss(
-    actor: Actor, learner: ActorCritic, ensemble: Ensemble, setting: Setting, batch: Batch,
+    actor: Actor, learner: ActorCritic, ensemble: Ensemble, setting: Setting, batch: RolloutBatch,
     is_cautious: Array,
 ) -> tuple[Array, Any]:  # fmt: skip
     ahead = ensemble.units.stride * np.arange(len(batch.shocks) + 1)[:, None, None]

@@ -15,7 +15,7 @@ from rekwire.planning.rollouts import settings
 from rekwire.stats.mlp import Array
 
 
-class Batch(NamedTuple):
+class RolloutBatch(NamedTuple):
     """One update's rollouts. The last three have a leading axis of strides."""
 
     states: Array
@@ -26,7 +26,9 @@ class Batch(NamedTuple):
     replayed: Array
 
 
-def batches(model: Dynamics, examples: Examples, rng: np.random.Generator) -> Iterator[Batch]:
+def batches(
+    model: Dynamics, examples: Examples, rng: np.random.Generator
+) -> Iterator[RolloutBatch]:
     """Stacks of as many as one compiled call takes, without end."""
     columns, coding = model.steps.columns, model.coding
     is_wide = columns + coding.size >= WIDE_FROM
@@ -47,7 +49,7 @@ def batches(model: Dynamics, examples: Examples, rng: np.random.Generator) -> It
         free = rng.standard_normal((*strides, len(coding.free)))
         labels = rng.gumbel(size=(*strides, len(coding.labels)))
         replayed = model.replay(starts.places.astype(int), length)
-        yield Batch(
+        yield RolloutBatch(
             starts.states + rng.standard_normal((*lanes, columns), np.float32) @ jitter,
             starts.stages,
             (rng.random((*lanes, 1)) >= forgetful).astype(np.float32),

@@ -113,11 +113,11 @@ class Rollouts(Planner):
         if model.fit is None:
             gap = self._first_steps()
         if fresh >= gap or (is_behind and self._informed) or (step.last and self._has_news()):
-            self._round(is_last=step.last)
+            self._round(self._rng(), is_last=step.last)
 
     def notice_logs(self) -> None:
         if self.model.fit is None or self._has_news():
-            self._round(is_last=True)
+            self._round(self._rng(), is_last=True)
 
     def catch_up(self) -> None:
         """Refit and replan after a load that brought the rows alone."""
@@ -125,7 +125,8 @@ class Rollouts(Planner):
         if self._recommended is None and (self.model.fit or self.model.unfitted):
             self._informed = _is_informative(steps.rewards, steps.ended)
             self.model.fitted = 0
-            self._round(is_last=True, extra=settings.DISCOVERY)
+            # A question must not use up the run's own random numbers.
+            self._round(np.random.default_rng(0), is_last=True, extra=settings.DISCOVERY)
 
     def recommend(self, state: Floats, stage: int, mask: Bools) -> Floats:
         return self.controller()(state, stage, mask, recall=False)
@@ -164,9 +165,9 @@ class Rollouts(Planner):
         enough = max(settings.EPISODE_STEPS, settings.EPISODE_GROWTH * model.fitted)
         return bool(model.fit) and model.steps.total - model.fitted >= enough
 
-    def _round(self, is_last: bool = False, extra: float = 0.0) -> None:
+    def _round(self, rng: np.random.Generator, is_last: bool, extra: float = 0.0) -> None:
         """Refit the model to the steps so far, and train the actor unless a search goes on."""
-        model, rng = self.model, self._rng()
+        model = self.model
         total, stride, kind = model.steps.total, model.stride, (model.memory, model.has_exogenous)
         rate = 1 + settings.SCARCITY / (total + settings.SCARCE_STEPS)
         effort = extra + rate * min(1, settings.LONG_RUN / max(total, 1)) * (total - model.fitted)
