@@ -179,7 +179,7 @@ class Dynamics(Model):
         units = ensemble.units._replace(threshold=found.threshold)
         if not sample.ended.any():  # otherwise a policy decides how much of their reward is earned
             earlier = previous.ensemble.units.exogenous if previous else 0.0
-            exogenous = exogenous_columns(ensemble, examples, self.steps, earlier)
+            exogenous = exogenous_columns(ensemble, examples, found.squares, self.steps, earlier)
             units = units._replace(exogenous=exogenous)
         ensemble = ensemble._replace(units=singles(units))
         self.fit = FittedEnsemble(

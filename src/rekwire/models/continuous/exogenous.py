@@ -12,10 +12,17 @@ from rekwire.models.continuous.steps import LOGGED, Trajectories
 
 
 def exogenous_columns(
-    ensemble: Ensemble, examples: Examples, steps: Trajectories, earlier: Floats | float
+    ensemble: Ensemble,
+    examples: Examples,
+    squares: Floats,
+    steps: Trajectories,
+    earlier: Floats | float,
 ) -> Bools:
-    """Those that follow a schedule, or chance. `earlier` marks what the last fit found."""
-    found: Bools = _scheduled(steps) | _disturbances(ensemble, examples, steps, earlier)
+    """Those that follow a schedule, or chance.
+
+    `squares` are the ensemble's errors on `examples`, and `earlier` marks what the last fit found.
+    """
+    found: Bools = _scheduled(steps) | _disturbances(ensemble, examples, squares, steps, earlier)
     return found & ~found.all()
 
 
@@ -32,7 +39,11 @@ def _scheduled(steps: Trajectories) -> Bools:
 
 
 def _disturbances(
-    ensemble: Ensemble, examples: Examples, steps: Trajectories, earlier: Floats | float
+    ensemble: Ensemble,
+    examples: Examples,
+    squares: Floats,
+    steps: Trajectories,
+    earlier: Floats | float,
 ) -> Bools:
     """The largest set of restless columns that depend on nothing else, if chance drives it.
 
@@ -43,7 +54,7 @@ def _disturbances(
     # What seldom moves may only be waiting for the right action.
     moving = steps.after[-settings.SAMPLE :] != steps.before[-settings.SAMPLE :]
     found: Bools = moving.mean(axis=0) > settings.RESTLESS
-    usual = errors(ensemble, examples).squares + settings.NEGLIGIBLE_ERROR
+    usual = squares + settings.NEGLIGIBLE_ERROR
     while ((slack * usual)[found] > settings.CHANCE_ERROR).any():
         blind = errors(ensemble, _shuffled(examples, found)).squares
         moved = blind > slack * settings.SHUFFLED_ERROR * usual
