@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rekwire.agents.fallback import Fallback, FallbackFunction
 from rekwire.agents.masks import Info, MaskFunction, Masks
-from rekwire.agents.policy import ControlledPolicy, Policy
+from rekwire.agents.policy import ForecastingPolicy, Parts, Policy
 from rekwire.agents.snapshot import snapshot
 from rekwire.agents.tightening import Tightening
 from rekwire.bounds.assumptions import Alarm, Assumptions
@@ -25,18 +26,19 @@ from rekwire.core.atomic import Guarded, atomic
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import BadValueError, BrokenAssumptionError, RekwireError, unknown_name
 from rekwire.core.objective import DEFAULT_HORIZON, MAX_HORIZON, Objective
+from rekwire.core.operating_limits import Limits
 from rekwire.core.random import Random
 from rekwire.core.saveable import Saveable, State, saved_array
 from rekwire.core.spaces import ActionGrid, Choice
 from rekwire.core.task import Task
 from rekwire.core.transition import Loss, Transition
-from rekwire.planning.base import Controller
 
 if TYPE_CHECKING:
     from rekwire.agents.logs.summary import LogSummary
 
 _OBJECTIVE_OPTIONS = frozenset(inspect.signature(Objective).parameters)
 OPTIONS = _OBJECTIVE_OPTIONS | {"seed", "action_mask", "action_grid", "names", "reward"}
+SAFETY_OPTIONS = frozenset({"limits", "fallback", "realtime"})
 _LOG_MARKS = "columns", "iterate_episodes"  # of data frames, and of Minari's data sets
 _QUIET_STARTS = 30  # episodes in a row that begin in no new state
 _REVIEW_AFTER = 32  # steps, at the end of an episode; fewer are not worth the call
@@ -61,6 +63,9 @@ class Agent(Guarded, Saveable, ABC):
         "random": "random.word",
     }
     _takes_free_actions = False
+    limits: Limits | None = None
+    fallback: FallbackFunction | None = None
+    _fallback: Fallback | None = None
 
     def __init__(
         self,
@@ -73,6 +78,12 @@ class Agent(Guarded, Saveable, ABC):
         reward: None = None,
         **options: Any,
     ) -> None:
+        for name in options.keys() & SAFETY_OPTIONS:
+            if options.pop(name) is not None:
+                raise BadValueError(
+                    f"{type(self).__name__} cannot use {name}=, which needs a model of the plant. "
+                    "Use auto_agent or KwikRmax."
+                )
         for name in options.keys() - _OBJECTIVE_OPTIONS:
             raise unknown_name("option", name, OPTIONS | self._own_options())
         super().__init__()
@@ -93,6 +104,8 @@ class Agent(Guarded, Saveable, ABC):
         self.random = Random.new(self.seed, "agent")
         self.episodes = 0  # finished so far
         self.knew = True  # whether the latest `act` was in known territory
+        self.fell_back = False  # whether the latest `act` gave the fallback's action
+        self._backup: Choice | None = None  # the fallback's action for the step under way
         self._masks = Masks(self.task, action_mask)
         self._assumptions = Assumptions(self.task, self.objective)
         self._tightening: Tightening | None = None  # of an agent whose bounds come from counts
@@ -111,8 +124,13 @@ class Agent(Guarded, Saveable, ABC):
             if not masks.in_use and info and info["action_mask"] is not None:
                 self._expect_masks()
             mask = self._masks.require(observation, state, info)
-            self._masks.remember(state, mask)
         is_start = self._stage == 0
+        if is_start and self.limits:
+            self.limits.require_start(state)
+        if self._fallback:
+            self._backup = self._fallback(self, observation, self._stage, mask)
+        if mask is not masks.everything:
+            self._masks.remember(state, mask)
         if self._pending is not None:
             is_start = is_start and not np.array_equal(state, self._pending[0])
             self._abandon_step(failed=False)
@@ -218,7 +236,7 @@ class Agent(Guarded, Saveable, ABC):
 
     @atomic
     def best_action(self, observation: Any, stage: int = 0, info: Info | None = None) -> Any:
-        """The recommended action, with no exploration."""
+        """The recommended action, with no exploration. Unlike `policy`, it calls no fallback."""
         state, stage = self._query(observation, stage)
         mask = self._masks.require(observation, state, info)
         kept = self._tightening.frozen_action(state, stage, mask) if self._tightening else None
@@ -233,12 +251,14 @@ class Agent(Guarded, Saveable, ABC):
         Later training does not change it. `frozen=False` saves the copy that this takes, for a
         policy that is done with before the agent learns again.
         """
-        horizon = self.objective.horizon
-        # A certificate speaks of `best_action`, so no controller may stand in for that.
-        if not self._tightening and (controller := self._controller()) is not None:
+        horizon, parts = self.objective.horizon, self._policy_parts()
+        if parts and parts.controller:
             masks = snapshot(self._masks) if frozen else self._masks
-            return ControlledPolicy(controller, masks, horizon)
-        return Policy((snapshot(self) if frozen else self).best_action, horizon)
+            return ForecastingPolicy(None, horizon, masks, parts)
+        agent = snapshot(self) if frozen else self
+        if parts:
+            return ForecastingPolicy(agent.best_action, horizon, agent._masks, parts)
+        return Policy(agent.best_action, horizon)
 
     @atomic
     def estimate(self, observation: Any, stage: int = 0) -> float:
@@ -358,7 +378,7 @@ class Agent(Guarded, Saveable, ABC):
     def _expect_masks(self) -> None:
         """Called when an info brings the first mask, before it is read."""
 
-    def _controller(self) -> Controller | None:
+    def _policy_parts(self) -> Parts | None:
         return None
 
     def _misfit(self) -> str:

@@ -9,14 +9,18 @@ import numpy as np
 from rekwire import models
 from rekwire.agents.base import Agent
 from rekwire.agents.class_bounds import ClassBounds
+from rekwire.agents.fallback import Fallback, FallbackFunction
 from rekwire.agents.known_reward import KnownReward
+from rekwire.agents.policy import Parts
 from rekwire.agents.tightening import Tightening
 from rekwire.bounds import monitor
 from rekwire.bounds.assumptions import Alarm
+from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.atomic import atomic
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import BadValueError, RekwireError
+from rekwire.core.operating_limits import Limits
 from rekwire.core.saveable import Saveable, State
 from rekwire.core.spaces import Choice
 from rekwire.core.task import Task
@@ -24,7 +28,7 @@ from rekwire.core.transition import Transition
 from rekwire.learners.base import KwikLearner
 from rekwire.models.base import Model
 from rekwire.models.predictor import Structured
-from rekwire.planning.base import Controller, Planner
+from rekwire.planning.base import Planner
 from rekwire.planning.defaults import default_planner
 from rekwire.planning.frontier.planner import Frontier
 from rekwire.planning.rmax import RmaxPlanner
@@ -39,6 +43,10 @@ class KwikRmax(Agent):
     The default `planner` is the model's own choice. Should the data refute what a model assumes,
     a table of all the counts steers in its place. `reward` is the true reward, where you know it,
     as a function of (observation, action, next_observation).
+
+    `limits` are (low, high) for the observations, and `fallback` is your own controller, a function
+    of (observation, stage), which acts where the agent does not know; see docs/safety.md. With
+    `realtime`, the default for a `Task`, heavy work waits for the end of an episode.
     """
 
     _state = {**Agent._state, "model": "model", "tightening": "_tightening"}
@@ -51,6 +59,9 @@ class KwikRmax(Agent):
         planner: Planner | None = None,
         *,
         reward: Callable[[Any, Any, Any], float] | None = None,
+        limits: Any = None,
+        fallback: FallbackFunction | None = None,
+        realtime: bool | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(model, Model | None):
@@ -59,6 +70,8 @@ class KwikRmax(Agent):
             raise BadValueError(f"model is {model!r}; pass a model, such as models.{example}.")
         if not isinstance(planner, Planner | None):
             raise BadValueError(f"planner is {planner!r}; pass one from rekwire.planning.")
+        realtime = isinstance(env, Task) if realtime is None else realtime
+        self.realtime = checks.flag("realtime", realtime)
         task = Task.of(env, options.pop("action_grid", None))
         kind = _default_model(task) if model is None else type(model)
         self._takes_free_actions, self.reward = kind.takes_free_actions, reward
@@ -71,14 +84,14 @@ class KwikRmax(Agent):
             if model is not None and task.action_grid is None:
                 task = task.changed(action_grid=model.task.action_grid)
         super().__init__(task, **options)
+        self.limits = None if limits is None else Limits(limits, self.task)
+        self.fallback = fallback
+        self._fallback = None if fallback is None else Fallback(fallback, self.task.actions)
         model = kind(self.task) if model is None else self._fitted(model)
         self.task.require_same(model.task, "The model")
         if reward is not None and not hasattr(model, "objective"):  # else `attach` refuses
             model.reward_function = KnownReward(reward, self.task)
-        model.attach(self.objective, self.random)
-        self.model, self.planner = model, planner or default_planner(model)
-        self.planner.attach(model, self.objective, self.random)
-        self._steering: tuple[Model, Planner] = self.model, self.planner
+        self.model, self.planner = self._steering = self._attached(model, planner)
         self._is_blank = True  # it has learned nothing
         self._tested_at = 0
         self._class: ClassBounds | None = None
@@ -97,6 +110,16 @@ class KwikRmax(Agent):
     def describe(self) -> str:
         """What it has found out about the problem's structure, in words. A guess, not a promise."""
         return self._steering[0].describe(self.task.names)
+
+    def _attached(self, model: Model, planner: Planner | None) -> tuple[Model, Planner]:
+        if not hasattr(model, "objective"):  # else `attach` refuses
+            model.limits, model.has_fallback = self.limits, self.fallback is not None
+        model.attach(self.objective, self.random)
+        planner = planner or default_planner(model)
+        if not hasattr(planner, "objective"):
+            planner.realtime = self.realtime
+        planner.attach(model, self.objective, self.random)
+        return model, planner
 
     def _fitted(self, model: Model) -> Model:
         """`model`, told of a grid, masks or names that only the agent was given."""
@@ -117,14 +140,18 @@ class KwikRmax(Agent):
         task = self.task.changed(masked=True)
         if not np.array_equal(task.actions.free, self.task.actions.free):
             kept = {name: getattr(self, name) for name in ("lock", "training", "episodes")}
-            shared: Any = {"seed": self.seed, "reward": self.reward} | self.objective.settings()
+            own = "seed", "reward", "limits", "fallback", "realtime"
+            shared: Any = {name: getattr(self, name) for name in own} | self.objective.settings()
             _renew(self.model, env=task)
             _renew(self.planner)
             KwikRmax.__init__(self, task, self.model, self.planner, **shared)
             vars(self).update(kept)
 
-    def _controller(self) -> Controller | None:
-        return self._steering[1].controller()
+    def _policy_parts(self) -> Parts:
+        planner = self._steering[1]
+        # A certificate speaks of `best_action`, so no controller may stand in for that.
+        controller = None if self._tightening else planner.controller()
+        return Parts(controller, planner.forecasts(), self.limits, self._fallback)
 
     def _begin_episode(self, state: Floats, mask: Bools) -> None:
         model, planner = self._steering
@@ -139,6 +166,11 @@ class KwikRmax(Agent):
             action = planner.explore(state, stage, mask)
             if isinstance(action, np.integer):
                 action = int(action)
+        if self.limits or self._fallback:
+            action = planner.shielded(state, stage, mask, action, backup := self._backup)
+            action = int(action) if isinstance(action, np.integer) else action
+            are_indices = type(action) is type(backup) is int
+            self.fell_back = action is backup or (are_indices and action == backup)
         return action, model.knows(state, stage, action)
 
     def _learn(self, step: Transition, live: bool = True) -> str | None:
@@ -182,9 +214,8 @@ class KwikRmax(Agent):
         return not (self._class and isinstance(self._class.bounds(), str))
 
     def _steer_by_table(self) -> None:
-        model, planner = self._steering = models.Adaptive(self.task, generalise=False), Frontier()
-        model.attach(self.objective, self.random)
-        planner.attach(model, self.objective, self.random)
+        model = models.Adaptive(self.task, generalise=False)
+        self._steering = self._attached(model, Frontier())
         if evidence := self._assumptions.evidence:
             evidence.flush()
             model.tally.copy(evidence.counts)
@@ -234,6 +265,9 @@ class KwikRmax(Agent):
 
     def _misfit(self) -> str:
         return self._class.misfit() if self._class else ""
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"limits": self.limits and (self.limits.low, self.limits.high)}
 
     def state(self) -> dict[str, Any]:
         model = self._steering[0]

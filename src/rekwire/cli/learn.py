@@ -88,7 +88,7 @@ def learn(
     from_log.require_free(out)
     function = factories.find_factory(reward_function) if reward_function else None
     source: Any = from_log.open_minari(log) if minari else log
-    task = None
+    task = made = None
     if env:
         with closing(factories.make_env(settings.env, env_args)) as made:
             task = Task.of(made)
@@ -99,7 +99,7 @@ def learn(
     columns |= {"reward": reward, "episode": episode, "time": time, "terminated": terminated}
     chains = read_log(source, task, period, **columns, **{} if minari else written.given(context))
     task = task or logged_task(chains, ranges, finite)
-    learner = from_log.learned_run(chains, task, function, settings, _words(context), out)
+    learner = from_log.learned_run(chains, made or task, function, settings, _words(context), out)
 
     task, (name, objective), folder = learner.task, describe(learner), quoted(out)
     spaces = {"observations": str(task.observation_space), "actions": str(task.action_space)}

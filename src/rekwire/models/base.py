@@ -10,6 +10,7 @@ import numpy as np
 from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import BadValueError
 from rekwire.core.objective import Objective
+from rekwire.core.operating_limits import Limits
 from rekwire.core.random import Random
 from rekwire.core.saveable import Saveable
 from rekwire.core.task import Task
@@ -32,6 +33,9 @@ class Model(Saveable, ABC):
     takes_reward: ClassVar[bool] = False
     simulates: ClassVar[bool] = False  # whether it is for `planning.Rollouts`
     reward_function: Callable[[Floats, Floats, Floats], float] | None = None
+    # The agent sets these two before `attach` as well.
+    limits: Limits | None = None
+    has_fallback = False
 
     def __init__(self, env: Any) -> None:
         self.task = Task.of(env).for_learner(self.takes_free_actions)

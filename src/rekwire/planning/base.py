@@ -24,13 +24,36 @@ class Controller(Protocol):
     def __call__(self, state: Floats, stage: int, mask: Bools) -> Choice:
         """The next action."""
 
+    def take(self, action: Floats) -> None:
+        """Remember that this vector was given out in the place of the latest action."""
+
+
+class FrozenForecasts(Protocol):
+    """Bounds on the next observation, and their test. A step is `see`, `bounds`, `take`."""
+
+    alarm: str  # empty, or a sentence that names the column whose forecasts keep failing
+
+    def reset(self) -> None:
+        """Begin an episode."""
+
+    def see(self, state: Floats) -> None:
+        """Take the observation that has come, and test the last forecast on it."""
+
+    def bounds(self, action: Floats) -> tuple[Floats, Floats] | None:
+        """(low, high) for the result of this vector in the state last seen; None if unknown."""
+
+    def take(self, action: Floats) -> None:
+        """Remember the vector that was given out."""
+
 
 class Planner(Saveable, ABC):
     """Turns a learned model into actions.
 
-    Only `begin_episode`, `explore` and `notice` may change what it does next or draw from
-    `random`. The rest are functions of what was learned, and may cache their work.
+    Only `begin_episode`, `explore`, `shielded` and `notice` may change what it does next or draw
+    from `random`. The rest are functions of what was learned, and may cache their work.
     """
+
+    realtime = False  # whether heavy work must wait for an episode's end; set before `attach`
 
     def attach(self, model: Model, objective: Objective, random: Random) -> None:
         """Join an agent, before anything is learned or restored. Refuse an unfit model here."""
@@ -49,6 +72,15 @@ class Planner(Saveable, ABC):
     @abstractmethod
     def explore(self, state: Floats, stage: int, mask: Bools) -> Choice:
         """The best allowed action in the optimistic model: its index, or its whole vector."""
+
+    def shielded(
+        self, state: Floats, stage: int, mask: Bools, wish: Choice, backup: Choice | None
+    ) -> Choice:
+        """The action to take in place of `wish`, under the model's limits or with a fallback.
+
+        `backup` is the fallback's action. Return that very object to let the fallback act.
+        """
+        return wish if backup is None else backup
 
     def notice(self, step: Transition) -> None:
         """Called after the model has learned from `step`."""
@@ -69,6 +101,10 @@ class Planner(Saveable, ABC):
 
     def controller(self) -> Controller | None:
         """A new one for `Agent.policy` to play. With None, it plays a copy's `recommend`."""
+        return None
+
+    def forecasts(self) -> FrozenForecasts | None:
+        """New ones for `Agent.policy` to show. With None, it never knows what comes next."""
         return None
 
     def policy(self, tally: Tally) -> Ints:

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 
 import rekwire
-from rekwire.agents.base import OPTIONS
+from rekwire.agents.base import OPTIONS, SAFETY_OPTIONS
 from rekwire.core.errors import BadValueError, RekwireError, unknown_name
 
 AGENTS = {
@@ -126,7 +126,8 @@ def _agent_factory(name: str) -> Any:
 
 
 def _textbook_rmax(env: Any, visits: int = 5, **options: Any) -> Any:
-    for option in options.keys() - OPTIONS:
-        raise unknown_name("option", option, OPTIONS | {"visits"})
+    for option in options.keys() - OPTIONS - SAFETY_OPTIONS:
+        raise unknown_name("option", option, OPTIONS | SAFETY_OPTIONS | {"visits"})
+    options.setdefault("realtime", isinstance(env, rekwire.Task))
     task = rekwire.Task.of(env, options.pop("action_grid", None))
     return rekwire.KwikRmax(task, rekwire.models.Tabular(task, visits=visits), **options)

@@ -39,7 +39,7 @@ def open_minari(name: str) -> Any:
 
 def learned_run(
     log: Chains,
-    task: Task,
+    env: Any,
     reward: RewardFunction | None,
     settings: Settings,
     words: list[str],
@@ -47,10 +47,10 @@ def learned_run(
 ) -> Agent:
     """Learn from `log`, and keep the run in `folder`. `words` are the arguments that repeat it."""
     started = time.process_time()
-    is_stated = task.horizon or settings.options.keys() & {"horizon", "discount"}
+    is_stated = Task.of(env).horizon or settings.options.keys() & {"horizon", "discount"}
     if not is_stated and (horizon := logged_horizon(log)):
         settings = replace(settings, options=settings.options | {"horizon": horizon})
-    agent = make_agent(settings.agent, task, settings.options | {"seed": settings.seed})
+    agent = make_agent(settings.agent, env, settings.options | {"seed": settings.seed})
     if not isinstance(agent, Agent):
         raise BadValueError(f"{settings.agent} does not make one of rekwire's agents.")
     with outputs.locked(folder, AGENT_FILE):

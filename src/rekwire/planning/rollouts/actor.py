@@ -91,3 +91,6 @@ class Player:
             self._observations = [*self._observations, state][-kept:]
             self._actions = [*self._actions, coding.features(action[None])[0]][-kept:]
         return action
+
+    def take(self, action: Floats) -> None:
+        self._actions[-1:] = [self.coding.features(action[None])[0] for _ in self._actions[-1:]]
