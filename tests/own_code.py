@@ -72,3 +72,7 @@ class Rebuilt(Corridor, gymnasium.utils.EzPickle):
         Corridor.__init__(self)
         gymnasium.utils.EzPickle.__init__(self, engine)
         self.engine = engine and engine()
+
+
+def forwards(cell, stage):
+    return 1

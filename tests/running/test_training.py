@@ -30,7 +30,7 @@ def test_a_fused_run_equals_a_stepped_one():
     assert first.episodes == second.episodes == 50
     assert first.estimate([0.1]) == second.estimate([0.1]) != 0
     runs = evaluate(first, bare, 5, seed=2), evaluate(second, wrapped, 5, seed=2)
-    assert runs[0].returns.tolist() == runs[1].returns.tolist()
+    np.testing.assert_equal(runs[0].arrays(), runs[1].arrays())
 
 
 def test_a_users_wrapper_is_never_skipped():

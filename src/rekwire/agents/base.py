@@ -260,6 +260,13 @@ class Agent(Guarded, Saveable, ABC):
             return ForecastingPolicy(agent.best_action, horizon, agent._masks, parts)
         return Policy(agent.best_action, horizon)
 
+    def forecast_gain(self) -> tuple[float, float] | None:
+        """After `learn_from`: a range for the policy's mean return less the logged controller's.
+
+        None is "I don't know". It is a forecast and no promise; see docs/logs.md.
+        """
+        return None
+
     @atomic
     def estimate(self, observation: Any, stage: int = 0) -> float:
         """The best guess of the optimal value: always a float, never a promise."""

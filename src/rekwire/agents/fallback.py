@@ -31,6 +31,8 @@ class Fallback:
             raise BadValueError("fallback must be a function of (observation, stage).") from None
         except ValueError:  # compiled code may show no signature
             pass
+        if isinstance(function, type):
+            raise BadValueError(f"fallback is the class {function.__name__}; pass an instance.")
         self.function, self.actions = function, actions
         self._caller, self._warned = 0, False
 

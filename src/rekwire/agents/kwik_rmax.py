@@ -111,6 +111,10 @@ class KwikRmax(Agent):
         """What it has found out about the problem's structure, in words. A guess, not a promise."""
         return self._steering[0].describe(self.task.names)
 
+    @atomic
+    def forecast_gain(self) -> tuple[float, float] | None:
+        return self._steering[1].forecast_gain()
+
     def _attached(self, model: Model, planner: Planner | None) -> tuple[Model, Planner]:
         if not hasattr(model, "objective"):  # else `attach` refuses
             model.limits, model.has_fallback = self.limits, self.fallback is not None

@@ -1,6 +1,7 @@
 """The options of an agent, as flags. docs/agents.md gives their meaning."""
 
 import inspect
+import math
 from typing import Annotated, Any
 
 import typer
@@ -42,6 +43,12 @@ _FLAGS: dict[str, tuple[Any, ...]] = {
     "one_start": (bool, "", "Declare that every episode begins in the same state.", "--one-start"),
     "action_grid": (str, "LEVELS", "Levels of continuous actions: a count, or such as [[-1,0,1]]."),
     "names": (str, "A,B,...", "A name for each number of an observation."),
+    "limits": (
+        tuple[str, str],
+        "LOWS HIGHS",
+        "Keep each number of an observation within these, such as: -inf,321 inf,327.5",
+    ),
+    "fallback": (str, "MODULE:NAME", "Your controller, a function of (observation, stage)."),
 }
 
 
@@ -56,6 +63,20 @@ def with_flags(command: Any) -> Any:
     return command
 
 
+def parse_limits(ends: tuple[str, str]) -> list[list[float | None]]:
+    """The two lists of --limits. None is no limit, since settings are kept as JSON."""
+    try:
+        return [
+            [None if x == far else x for x in map(float, end.split(","))]
+            for end, far in zip(ends, (-math.inf, math.inf), strict=True)
+        ]
+    except ValueError:
+        raise BadValueError(
+            f"--limits is {' '.join(ends)!r}; give the lows, then the highs, each as numbers "
+            "between commas, such as: -inf,321 inf,327.5"
+        ) from None
+
+
 def agent_options(flags: dict[str, Any], option: list[str] | None) -> dict[str, Any]:
     """The options that were given, by their own flags and by --option."""
     flagged = {name: flags[name] for name in _FLAGS if flags[name] is not None}
@@ -63,6 +84,8 @@ def agent_options(flags: dict[str, Any], option: list[str] | None) -> dict[str, 
         flagged["action_grid"] = parse_value(flagged["action_grid"])
     if "names" in flagged:
         flagged["names"] = [name.strip() for name in flagged["names"].split(",")]
+    if "limits" in flagged:
+        flagged["limits"] = parse_limits(flagged["limits"])
     pairs = parse_pairs("--option", option)
     for name in flagged.keys() & pairs.keys():
         raise BadValueError(f"{name} is given twice, by its own flag and by --option.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rekwire.cli.agent_options import Options
+from rekwire.cli.agent_options import Options, parse_limits
 from rekwire.cli.common import EnvArgs, Json, emit, parse_pairs
 from rekwire.core.errors import BrokenAssumptionError
 
@@ -36,6 +36,15 @@ def evaluate(
         str | None,
         typer.Option(metavar="MODULE:FACTORY", help="For an agent that holds your own functions."),
     ] = None,
+    limits: Annotated[
+        tuple[str, str] | None,
+        typer.Option(
+            metavar="LOWS HIGHS", help="Count the steps past these.  [default: the run's]"
+        ),
+    ] = None,
+    fallback: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="The run's fallback again.")
+    ] = None,
     option: Options = None,
     as_json: Json = False,
 ) -> None:
@@ -45,13 +54,15 @@ def evaluate(
 
     typed: dict[str, Any] = {"env": env, "env_args": parse_pairs("--env-arg", env_arg)}
     typed |= {"agent": agent or "", "options": parse_pairs("--option", option)}
+    typed["options"] |= {"fallback": fallback} if fallback else {}
+    box = limits and parse_limits(limits)
     with Session.reopen(folder, typed) as session:
         settings = session.run.settings
         seed = settings.seed if seed is None else seed
-        evaluation = session.evaluate(episodes, seed, return_range, delta)
+        evaluation = session.evaluate(episodes, seed, return_range, delta, limits=box)
         findings = session.findings()
     rows = summary.introduction(settings.env, seed, session.agent)
-    rows |= summary.verdict(evaluation, findings)
+    rows |= summary.verdict(evaluation, findings, summary.safety(evaluation, session.agent, box))
     result = {"env": settings.env, "seed": seed, "episodes": len(evaluation)}
     emit(as_json, result | summary.as_fields(evaluation, findings), summary.lines(rows))
     if return_range and evaluation.proof.refuted:

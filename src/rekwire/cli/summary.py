@@ -35,13 +35,26 @@ def introduction(env: str, seed: int, agent: Any) -> dict[str, str]:
     return rows | ({"Objective": objective} if objective else {})
 
 
-def verdict(evaluation: History, findings: Findings) -> dict[str, str]:
-    """What the recommended policy earned, and what is known."""
+def safety(history: History, agent: Any, limits: Any = None) -> str:
+    """How often a limit was passed and the fallback acted; empty for an agent with neither."""
+    parts, past = [], history.violations
+    if limits or getattr(agent, "limits", None):
+        episodes = f" in {counted(int((past > 0).sum()), 'episode')}" if past.any() else ""
+        parts.append(f"{counted(int(past.sum()), 'step')} past a limit{episodes}")
+    if getattr(agent, "fallback", None) is not None:
+        share = history.fallback_steps.sum() / max(1, history.lengths.sum())
+        parts.append(f"the fallback acted in {share:.0%} of steps")
+    return "; ".join(parts)
+
+
+def verdict(evaluation: History, findings: Findings, kept: str) -> dict[str, str]:
+    """What the recommended policy earned, and what is known. `kept` is its `safety`."""
     rows = {}
     if len(evaluation):
         fresh = counted(len(evaluation), "fresh episode")
         cut = f"; {evaluation.cut:,} reached the time limit" if evaluation.cut else ""
         rows["Result"] = f"the policy earned {mean_and_error(evaluation)} over {fresh}{cut}"
+        rows["Result"] += kept and f"; {kept}"
     if findings.structure:
         rows["Found"] = textwrap.shorten(findings.structure, 500, placeholder=" ...")
     if findings.estimate is not None:
@@ -65,6 +78,8 @@ def as_fields(evaluation: History, findings: Findings) -> dict[str, Any]:
         "stderr": evaluation.stderr,
         "evaluation_episodes": len(evaluation),
         "cut": evaluation.cut,
+        "violations": evaluation.violations.sum(),
+        "fallback_steps": evaluation.fallback_steps.sum(),
         "start": {name: getattr(findings, name) for name in ("estimate", "interval", "value")},
         "certificate": certificate and {**asdict(certificate), "gap": certificate.gap},
         "structure": findings.structure or None,

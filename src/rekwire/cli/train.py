@@ -107,7 +107,10 @@ def _train(session: "Session", eval_episodes: int | None, as_json: bool) -> None
         typer.echo(f"Stopped. {kept}", err=True)
         raise typer.Exit(130) from None
     findings = session.findings()
-    rows = _course(session) | summary.verdict(run.evaluation, findings)
+    rows = _course(session)
+    if kept := summary.safety(run.history, session.agent):
+        rows["Safety"] = f"while learning, {kept}"
+    rows |= summary.verdict(run.evaluation, findings, summary.safety(run.evaluation, session.agent))
     certificate, wanted = findings.certificate, settings.until_gap
     if certificate and wanted is not None:
         how = "within" if certificate.gap <= wanted else "still above"
@@ -123,6 +126,8 @@ def _train(session: "Session", eval_episodes: int | None, as_json: bool) -> None
         "seed": settings.seed,
         "episodes": len(run.history),
         "steps": run.history.lengths.sum(),
+        "training_violations": run.history.violations.sum(),
+        "training_fallback_steps": run.history.fallback_steps.sum(),
         "cpu_seconds": run.cpu_seconds,
         **summary.as_fields(run.evaluation, findings),
         "out": run.folder and str(run.folder),

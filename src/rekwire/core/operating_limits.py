@@ -17,11 +17,11 @@ class Limits:
     high: Floats
 
     def __init__(self, limits: Any, task: Task) -> None:
-        size = task.observations.size
+        self.columns, size = task.observations, task.observations.size
         self.names = task.names or [f"observation[{column}]" for column in range(size)]
         try:
-            ends = (limits.low, limits.high) if isinstance(limits, Limits) else limits
-            self.low, self.high = (np.array(end, np.float64).ravel() for end in ends)
+            low, high = (limits.low, limits.high) if isinstance(limits, Limits) else limits
+            self.low, self.high = _numbers(low, -np.inf), _numbers(high, np.inf)
         except (TypeError, ValueError, OverflowError):
             raise BadValueError(
                 f"limits is {reprlib.repr(limits)}; pass (low, high), each with an entry for every "
@@ -56,3 +56,8 @@ class Limits:
                 f"{state[column]:g}, and must lie from {self.low[column]:g} to "
                 f"{self.high[column]:g}. Bring the plant inside them first, or widen them."
             )
+
+
+def _numbers(end: Any, default: float) -> Floats:
+    """None stands for no limit too, since JSON has no infinity."""
+    return np.array([default if x is None else x for x in np.ravel(end).tolist()], np.float64)

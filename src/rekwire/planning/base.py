@@ -107,6 +107,10 @@ class Planner(Saveable, ABC):
         """New ones for `Agent.policy` to show. With None, it never knows what comes next."""
         return None
 
+    def forecast_gain(self) -> tuple[float, float] | None:
+        """A range for the recommended policy's mean return less the logged controller's."""
+        return None
+
     def policy(self, tally: Tally) -> Ints:
         """`recommend` for each row and node of `tally`. Override it to be quicker."""
         return tally.tabulate(lambda *query: int(self.recommend(*query)))

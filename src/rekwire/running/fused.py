@@ -65,7 +65,7 @@ class _Recommending(NamedTuple):
     mask: Bools
 
     def act(self, world: Any, stage: int) -> tuple[int, bool]:
-        return self.policy.recommend(world.state, stage, self.mask), True
+        return self.policy.recommend(world.state, stage, self.mask), False  # it has no forecast
 
     def learn(
         self, world: Any, stage: int, action: int, reward: float, ended: bool, last: bool

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rekwire.bounds.proof import Proof
 from rekwire.core.arrays import Bools, Floats, Ints
+
+_ZEROS: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +21,14 @@ class History:
     lengths: Ints
     terminated: Bools  # False if a time limit cut the episode
     unknown_steps: Ints  # steps whose result the agent could not predict
+    # Steps that ended past a limit, and steps at which the fallback acted. Zeros if left out.
+    violations: Ints = field(default=_ZEROS, kw_only=True)
+    fallback_steps: Ints = field(default=_ZEROS, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name in "violations", "fallback_steps":
+            if getattr(self, name) is _ZEROS:
+                object.__setattr__(self, name, np.zeros(len(self), np.int64))
 
     @staticmethod
     def blank(episodes: int) -> "History":
@@ -28,17 +38,18 @@ class History:
     @staticmethod
     def join(parts: Sequence["History"]) -> "History":
         """The episodes of `parts`, one after another."""
-        columns = zip(*(part._arrays() for part in [History.blank(0), *parts]), strict=True)
-        return History(*map(np.concatenate, columns))
+        tables = [part.arrays() for part in [History.blank(0), *parts]]
+        return History(**{name: np.concatenate([t[name] for t in tables]) for name in tables[0]})
 
-    def _arrays(self) -> tuple[Any, ...]:
-        return self.returns, self.lengths, self.terminated, self.unknown_steps
+    def arrays(self) -> dict[str, Any]:
+        """Each array, by its name."""
+        return {name: getattr(self, name) for name in History.__dataclass_fields__}
 
     def __len__(self) -> int:
         return len(self.returns)
 
     def __getitem__(self, episodes: slice) -> "History":
-        return History(*(array[episodes] for array in self._arrays()))
+        return History(**{name: array[episodes] for name, array in self.arrays().items()})
 
     @property
     def mean(self) -> float:
@@ -56,9 +67,10 @@ class History:
         return int(np.count_nonzero(~self.terminated))
 
     def __repr__(self) -> str:
+        past = f", {self.violations.sum():,} steps past a limit" if self.violations.any() else ""
         return (
             f"History({len(self):,} episodes, mean return {self.mean:.4g} ± {self.stderr:.2g}, "
-            f"{self.cut:,} cut by the time limit)"
+            f"{self.cut:,} cut by the time limit{past})"
         )
 
 

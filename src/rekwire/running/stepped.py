@@ -1,12 +1,14 @@
 """Any environment and any agent, driven one call at a time through their public methods."""
 
 import inspect
+from contextlib import suppress
 from typing import Any
 
 from rekwire.agents.base import Agent
 from rekwire.agents.policy import Policy
 from rekwire.core import checks
 from rekwire.core.errors import BadValueError
+from rekwire.core.operating_limits import Limits
 from rekwire.running.mask_sources import MaskSources
 
 
@@ -48,25 +50,36 @@ class GymWorld:
 class Learning:
     """Drives an agent that explores and learns."""
 
-    def __init__(self, agent: Any) -> None:
-        self.agent = agent
+    def __init__(self, agent: Any, limits: Limits | None) -> None:
+        self.agent, self.limits = agent, limits
+        self.violations = self.fallback_steps = 0  # since the caller last reset them
         self.steps, self.earned, self.in_a_step = 1, 0.0, False  # for an episode that breaks off
 
     def act(self, world: GymWorld, stage: int) -> tuple[Any, bool]:
         action = self.agent.act(world.observation, world.info)
         self.steps, self.in_a_step = stage + 1, True
-        return action, getattr(self.agent, "knew", True)
+        return action, self._knew()
 
     def learn(
         self, world: GymWorld, stage: int, action: Any, reward: float, ended: bool, last: bool
     ) -> None:
         self.earned += reward
+        if self.limits:
+            self._watch(self.limits, world)
         # At its own horizon one of our agents stops unasked, and wants the environment's word.
         cut = last and not ended and (world.truncated or not self._at_horizon(stage))
         self.agent.observe(world.observation, reward, ended, cut, world.info)
         self.in_a_step = False
         if last:
             self.steps, self.earned = 1, 0.0
+
+    def _knew(self) -> bool:
+        self.fallback_steps += getattr(self.agent, "fell_back", False)
+        return getattr(self.agent, "knew", True)
+
+    def _watch(self, limits: Limits, world: GymWorld) -> None:
+        with suppress(BadValueError):  # refusing a bad reading is the agent's job
+            self.violations += limits.violated(limits.columns.vector(world.observation))
 
     def _at_horizon(self, stage: int) -> bool:
         return isinstance(self.agent, Agent) and stage + 1 == self.agent.objective.horizon
@@ -108,9 +121,10 @@ class Recommending(Learning):
     def act(self, world: GymWorld, stage: int) -> tuple[Any, bool]:
         if stage == 0:
             self.agent.reset()
-        return self.agent(world.observation, world.info), True
+        return self.agent(world.observation, world.info), self._knew()
 
     def learn(
         self, world: GymWorld, stage: int, action: Any, reward: float, ended: bool, last: bool
     ) -> None:
-        pass
+        if self.limits:
+            self._watch(self.limits, world)

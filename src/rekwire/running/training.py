@@ -16,8 +16,9 @@ from rekwire.core import checks
 from rekwire.core.atomic import many_atomic_calls
 from rekwire.core.errors import BadValueError, BrokenAssumptionError
 from rekwire.core.objective import DEFAULT_HORIZON, Range
+from rekwire.core.operating_limits import Limits
 from rekwire.core.random import derive_seeds
-from rekwire.core.task import time_limit
+from rekwire.core.task import Task, time_limit
 from rekwire.running import fused, stepped
 from rekwire.running.history import Evaluation, History, Interrupted
 from rekwire.running.loop import play
@@ -89,14 +90,18 @@ def evaluate(
     *,
     return_range: Range = None,
     delta: float | None = None,
+    limits: Any = None,
     progress: bool | None = None,
 ) -> Evaluation:
     """Play `agent.policy()` on episodes that training never sees. The agent is unchanged.
 
     The result's `proof` is that of `certify`, by default at the agent's own `delta`. A return
     outside the range raises no error here: the proof then says so, and does not bound the mean.
+    `violations` are counted against `limits`, by default the agent's own. They change no action.
     """
     run = _Run(agent, env, checks.whole("episodes", episodes), seed, False)
+    if limits is not None:
+        run.limits, run.is_fused = Limits(limits, Task.of(env)), False
     if is_ours := isinstance(agent, Agent):
         trained, delta = agent.episodes, agent.objective.delta if delta is None else delta
         if return_range is None:
@@ -157,6 +162,8 @@ class _Run:
             self.limit = min(agent.step_limit, time_limit(env) or agent.step_limit)
             if learning:
                 self.limit = min(self.limit, agent.task.horizon or self.limit)
+        limits = getattr(agent, "limits", None)
+        self.limits = limits if isinstance(limits, Limits) else None
         self.is_fused = fused.can_fuse(agent, env)
 
     def finish(self, progress: bool | None, callback: Callback | None) -> History:
@@ -226,7 +233,8 @@ class _Run:
             run = fused.learn if self.learning else fused.recommend
             error = run(self.agent, self.env, seeds, self.limit, out)
             return (error, False) if error else None
-        pilot = stepped.Learning(self.agent) if self.learning else stepped.Recommending(self.policy)
+        kind = stepped.Learning if self.learning else stepped.Recommending
+        pilot = kind(self.agent if self.learning else self.policy, self.limits)
         arrays = seeds, out.returns, out.lengths, out.terminated, out.unknown_steps
         deadline = time.perf_counter() + 2 * _CHUNK_SECONDS
         for index in range(len(out)):
@@ -245,6 +253,9 @@ class _Run:
                 if self.agent.episodes > first + index:
                     out.returns[index], out.lengths[index] = pilot.earned, pilot.steps
                 return error, is_mishap
+            finally:
+                out.violations[index], pilot.violations = pilot.violations, 0
+                out.fallback_steps[index], pilot.fallback_steps = pilot.fallback_steps, 0
             if interrupt.is_set() or time.perf_counter() > deadline:
                 break
         return None

@@ -105,6 +105,7 @@ def make_agent(name: Maker, env: Any, options: dict[str, Any]) -> Any:
     """One of `AGENTS`, or a user's factory or `module:factory`, called as (env, **options)."""
     factory = _agent_factory(name) if isinstance(name, str) else name
     signature = inspect.signature(factory)
+    options = options | named_functions(options)
     if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
         if "seed" in options.keys() - signature.parameters.keys():
             raise BadValueError(f"The agent factory {name!r} must take (env, seed=...).")
@@ -115,6 +116,12 @@ def make_agent(name: Maker, env: Any, options: dict[str, Any]) -> Any:
     except TypeError as error:
         raise BadValueError(f"Cannot make the agent {name!r}: {error}.") from None
     return factory(env, **options)
+
+
+def named_functions(options: dict[str, Any]) -> dict[str, Any]:
+    """The functions that `options` give as `module:name`. Only for what a user typed."""
+    name = options.get("fallback")
+    return {"fallback": find_factory(name)} if isinstance(name, str) else {}
 
 
 def _agent_factory(name: str) -> Any:

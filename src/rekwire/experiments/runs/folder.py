@@ -97,6 +97,12 @@ class Run:
         return self.folder
 
     @property
+    def is_guarded(self) -> bool:
+        """Whether it has limits or a fallback. Those of a user's factory show once they count."""
+        counts = self.history.violations.any() or self.history.fallback_steps.any()
+        return bool(counts or self.settings.options.keys() & {"limits", "fallback"})
+
+    @property
     def commands(self) -> list[str]:
         """The commands that repeat the run."""
         trained = (*self.earlier, self.settings) if len(self.history) or not self.origin else ()
@@ -109,6 +115,7 @@ class Run:
         """The command that continues the run; code of the user's own has to be named again."""
         settings = self.settings
         is_own = ":" in settings.agent or not is_harmless(settings.env, settings.env_args)
+        is_own |= "fallback" in settings.options
         command = settings.command if is_own else "rekwire train"
         return f"{command} --out {quoted(self.path)} --resume"
 
@@ -167,8 +174,9 @@ class Run:
         with outputs.as_copy():
             outputs.write_json(self.path / "settings.json", described)
         with outputs.as_copy():
-            rows = history_rows(self.history)
-            outputs.write_csv(self.path / "history.csv", HISTORY_COLUMNS, rows)
+            more = _SAFETY_COLUMNS if self.is_guarded else ()
+            rows = history_rows(self.history, *more)
+            outputs.write_csv(self.path / "history.csv", (*HISTORY_COLUMNS, *more), rows)
 
     def snapshots(self) -> dict[int, Path]:
         """Earlier states of the agent, by the episodes it had played, in order."""
@@ -199,18 +207,21 @@ class Run:
 
 
 HISTORY_COLUMNS = ("episode", "return", "length", "terminated", "unknown_steps")
+_SAFETY_COLUMNS = ("violations", "fallback_steps")
 
 
-def history_rows(history: History) -> Any:
-    """The rows under `HISTORY_COLUMNS`; episodes count from 1."""
-    arrays = history.returns, history.lengths, history.terminated.view("u1"), history.unknown_steps
+def history_rows(history: History, *more: str) -> Any:
+    """The rows under `HISTORY_COLUMNS` and the arrays named in `more`; episodes count from 1."""
+    arrays = [history.returns, history.lengths, history.terminated.view("u1")]
+    arrays += [getattr(history, name) for name in ("unknown_steps", *more)]
     return zip(range(1, len(history) + 1), *(array.tolist() for array in arrays), strict=True)
 
 
 def history_state(history: History) -> dict[str, Any]:
     """The arrays under the keys that folders keep."""
-    episodes = {"returns": history.returns, "lengths": history.lengths}
-    return episodes | {"terminated": history.terminated, "unknown_steps": history.unknown_steps}
+    episodes: dict[str, Any] = {"returns": history.returns, "lengths": history.lengths}
+    episodes |= {"terminated": history.terminated, "unknown_steps": history.unknown_steps}
+    return episodes | {"violations": history.violations, "fallback_steps": history.fallback_steps}
 
 
 def restored_history(saved: Any) -> History:
@@ -220,5 +231,8 @@ def restored_history(saved: Any) -> History:
         returns,
         saved_array("lengths", saved["lengths"], "int64", returns.shape, (1, 2**31)),
         saved_array("terminated", saved["terminated"], bool, returns.shape),
-        saved_array("unknown_steps", saved["unknown_steps"], "int64", returns.shape, (0, 2**31)),
+        **{
+            name: saved_array(name, saved[name], "int64", returns.shape, (0, 2**31))
+            for name in ("unknown_steps", *(name for name in _SAFETY_COLUMNS if name in saved))
+        },
     )

@@ -19,7 +19,7 @@ from rekwire.core.objective import Range
 from rekwire.core.random import ENV_SEEDS
 from rekwire.core.task import Task
 from rekwire.experiments.runs import outputs
-from rekwire.experiments.runs.factories import full_id, make_agent, make_env
+from rekwire.experiments.runs.factories import full_id, make_agent, make_env, named_functions
 from rekwire.experiments.runs.findings import Findings, describe, number
 from rekwire.experiments.runs.folder import AGENT_FILE, Run, checkpoint_file, holds_run
 from rekwire.experiments.runs.settings import Settings, quoted
@@ -98,7 +98,7 @@ class Session:
 
         def make(env: Any) -> Any:
             if ":" not in typed.get("agent", ""):
-                return _load(run.path, saved.agent)
+                return _load(run.path, saved, named_functions(typed_options))
             options = saved.confirmed_options(typed_options) | {"seed": saved.seed}
             build = functools.partial(make_agent, typed["agent"], env, options)
             return archive.read(checkpoint_file(folder), {}, build)[0]
@@ -185,9 +185,10 @@ class Session:
         return_range: Range = None,
         delta: float | None = None,
         progress: bool | None = None,
+        limits: Any = None,
     ) -> Evaluation:
         """Fresh episodes of the policy. What the run declared holds only on its own environment."""
-        options: dict[str, Any] = {"return_range": return_range, "delta": delta}
+        options: dict[str, Any] = {"return_range": return_range, "delta": delta, "limits": limits}
         found = evaluate(self.agent, self.env, episodes, seed, progress=progress, **options)
         if self._is_moved and return_range is None:
             proof = found.proof
@@ -310,12 +311,14 @@ def _require_new(folder: PathLike) -> None:
     outputs.require_unused(folder)
 
 
-def _load(folder: Path, maker: str) -> Any:
+def _load(folder: Path, saved: Settings, functions: dict[str, Any]) -> Any:
     try:
-        return archive.load(checkpoint_file(folder))
+        return archive.load(checkpoint_file(folder), **functions)
     except BadValueError as error:
-        if ":" not in maker:
+        if ":" in saved.agent:
+            again = f"the factory if you trust it: --agent {saved.agent}"
+        elif isinstance(error, archive.MissingCallableError) and "fallback" in saved.options:
+            again = f"it if you trust it: {quoted('--fallback', saved.options['fallback']):.300}"
+        else:
             raise
-        raise BadValueError(
-            f"{error} On the command line, repeat the factory if you trust it: --agent {maker}"
-        ) from None
+        raise BadValueError(f"{error} On the command line, repeat {again}") from None
