@@ -76,3 +76,22 @@ class Rebuilt(Corridor, gymnasium.utils.EzPickle):
 
 def forwards(cell, stage):
     return 1
+
+
+def dials():
+    """Three steps, counted in the first of five numbers, in an array that each step overwrites."""
+    shown = np.zeros(5, np.int64)
+
+    class Dials(gymnasium.Env):
+        observation_space, action_space = spaces.MultiDiscrete([4] * 5), spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            shown[0] = 0
+            return shown, {}
+
+        def step(self, action):
+            shown[0] += 1
+            return shown, self.np_random.random(), False, False, {}
+
+    return gymnasium.wrappers.TimeLimit(Dials(), 3)

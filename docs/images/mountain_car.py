@@ -17,7 +17,7 @@ surveys = {}
 for episodes in (1, 2, 10):
     rekwire.train(agent, env, episodes - agent.episodes)
     surveys[episodes] = cuts.survey(agent, cut)
-key = maps.Key.of(agent, surveys[10], ["push left", "coast", "push right"])
+key = maps.Key.of(agent, [surveys[10]], ["push left", "coast", "push right"])
 earned = rekwire.evaluate(agent, env, 100, seed=0).mean
 
 

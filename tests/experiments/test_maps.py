@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -6,8 +8,9 @@ from matplotlib.figure import Figure
 
 import rekwire
 from rekwire.experiments import plot_map
-from rekwire.experiments.reports import cuts
+from rekwire.experiments.reports import cuts, maps
 from rekwire.experiments.reports.drawing import render
+from rekwire.experiments.runs.observation_sample import ObservationSample
 
 
 def cells(figure):
@@ -25,6 +28,41 @@ def test_the_maps_of_a_solved_lake_show_its_true_values():
     assert dots.tolist() == [[0, 0], [1, 0], [1, 1]]
     mine = Figure()
     assert plot_map(agent, ax=mine.subplots()) is mine
+
+
+def test_the_start_the_holes_and_the_goal_are_marked():
+    env = gymnasium.make("FrozenLake-v1", desc=["FSH", "HFG"], is_slippery=False)
+    agent, watcher, sample = (
+        rekwire.auto_agent(env, seed=0),
+        ObservationSample(),
+        ObservationSample(),
+    )
+    rekwire.train(agent, watcher.watch(env), 20)
+    sample.restore(watcher.state())
+    found = cuts.survey(agent, cut := cuts.chart(agent, width=3))
+    key = replace(maps.Key.of(agent, [found]), start=sample.observations[0], endings=sample.endings)
+    lines = maps.draw_map("value", cut, found, key).axes[0].lines
+    assert {line.get_label(): line.get_xydata().tolist() for line in lines} == {
+        "start": [[1, 0]], "an ending": [[2, 0], [0, 1]], "the best-paid ending": [[2, 1]],
+    }  # fmt: skip
+
+
+def test_a_map_shows_estimates_alone_on_a_scale_that_fits_every_frame(monkeypatch):
+    agent = sarsa(spaces.Discrete(4))
+    monkeypatch.setattr(agent, "value", lambda *query: -9.0)
+    last = cuts.survey(agent, cuts.chart(agent))
+    assert last.known.all()
+    assert (last.value == agent.estimate(0)).all()
+    early = replace(last, value=last.value + 5)
+    assert maps.Key.of(agent, [early, last]).values == (last.value.min(), early.value.max())
+
+
+def test_the_cut_goes_along_what_the_policy_heeds(monkeypatch):
+    agent = sarsa(spaces.Box(-1, 1, (4,)))
+    monkeypatch.setattr(agent, "best_action", lambda seen, stage: int(seen[1] + seen[3] > 0))
+    cut = cuts.chart(agent, seen=np.random.default_rng(0).uniform(-1, 1, (99, 4)), names="abcd")
+    assert (cut.xlabel, cut.ylabel) == ("b", "d")
+    assert cuts.chart(agent, ("observation[2]", "a"), names="abcd").dims == (2, 0)
 
 
 def sarsa(space, horizon=10):

@@ -305,7 +305,8 @@ class Agent(Guarded, Saveable, ABC):
         """What `best_action` earns at least, and what no policy beats."""
         if reason := self.refuted:
             raise RekwireError(f"No certificate is possible. {reason}")
-        if self.objective.reward_range is None:
+        can_give_one = type(self)._certificate is not Agent._certificate
+        if self.objective.reward_range is None and can_give_one:
             also = (
                 "" if self.task.observations.countable else " It also needs integer observations."
             )

@@ -59,6 +59,7 @@ def regress(
     """Learn to predict a column of a file, or score one, and say "I don't know" where unsure."""
     from rekwire.regression import KwikRegressor
     from rekwire.regression.files import guards
+    from rekwire.regression.files.predictions import write_terms
     from rekwire.regression.files.progressive import plan, regress_table
     from rekwire.storage.archive import read, write
     from rekwire.tables.table import open_table
@@ -100,6 +101,8 @@ def regress(
         "tolerance": model.tolerance,
         "confidence": model.confidence,
     }
+    if out is not None:
+        write_terms(out, result)
     emit(as_json, result, _describe(result, table.place, out, save))
 
 

@@ -28,12 +28,15 @@ def report(
         typer.Option(
             metavar="X Y",
             help="What the maps show: indices or names in the observation, or stage.  "
-            "[default: the first two]",
+            "[default: the two that the policy heeds most]",
         ),
     ] = None,
     stage: Annotated[int, typer.Option(metavar="N", help="The step that the maps are for.")] = 0,
     action_names: Annotated[
         str | None, typer.Option(metavar="A,B,...", help="For the legend of the policy map.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="The columns to draw against time.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -47,6 +50,7 @@ def report(
         dims=dims and [parse_value(dim) for dim in dims],
         stage=stage,
         action_names=action_names.split(",") if action_names else None,
+        columns=columns.split(",") if columns else None,
     )
     folder = figures and str(page.parent / "figures")
     text = f"Wrote {page}" + (f", and the figures in {folder}" if folder else "")

@@ -58,7 +58,7 @@ def verdict(evaluation: History, findings: Findings, kept: str) -> dict[str, str
     if findings.structure:
         rows["Found"] = textwrap.shorten(findings.structure, 500, placeholder=" ...")
     if findings.estimate is not None:
-        rows["Start value"] = findings.start_in_words()
+        rows["Start value"] = f"{findings.start_in_words()} (first start: {findings.start})"
     rows["Certificate"] = str(findings.certificate or f"None. {as_flags(findings.obstacle)}")
     if isinstance(evaluation, Evaluation):
         rows["Proof"] = as_flags(str(evaluation.proof))

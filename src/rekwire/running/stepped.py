@@ -1,6 +1,8 @@
 """Any environment and any agent, driven one call at a time through their public methods."""
 
+import copy
 import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -52,6 +54,7 @@ class Learning:
 
     def __init__(self, agent: Any, limits: Limits | None) -> None:
         self.agent, self.limits = agent, limits
+        self.on_step: Callable[..., object] | None = None  # for `Recommending`
         self.violations = self.fallback_steps = 0  # since the caller last reset them
         self.steps, self.earned, self.in_a_step = 1, 0.0, False  # for an episode that breaks off
 
@@ -121,10 +124,14 @@ class Recommending(Learning):
     def act(self, world: GymWorld, stage: int) -> tuple[Any, bool]:
         if stage == 0:
             self.agent.reset()
+        if self.on_step:  # an environment may write the next observation over this one
+            self._before = copy.deepcopy(world.observation)
         return self.agent(world.observation, world.info), self._knew()
 
     def learn(
         self, world: GymWorld, stage: int, action: Any, reward: float, ended: bool, last: bool
     ) -> None:
+        if self.on_step:
+            self.on_step(self.agent, self._before, action, reward, world.observation, last)
         if self.limits:
             self._watch(self.limits, world)

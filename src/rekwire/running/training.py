@@ -92,16 +92,20 @@ def evaluate(
     delta: float | None = None,
     limits: Any = None,
     progress: bool | None = None,
+    on_step: Callable[..., object] | None = None,
 ) -> Evaluation:
     """Play `agent.policy()` on episodes that training never sees. The agent is unchanged.
 
     The result's `proof` is that of `certify`, by default at the agent's own `delta`. A return
     outside the range raises no error here: the proof then says so, and does not bound the mean.
     `violations` are counted against `limits`, by default the agent's own. They change no action.
+    `on_step` is given (policy, observation, action, reward, next_observation, last) at each step.
     """
     run = _Run(agent, env, checks.whole("episodes", episodes), seed, False)
     if limits is not None:
         run.limits, run.is_fused = Limits(limits, Task.of(env)), False
+    if on_step is not None:
+        run.on_step, run.is_fused = on_step, False
     if is_ours := isinstance(agent, Agent):
         trained, delta = agent.episodes, agent.objective.delta if delta is None else delta
         if return_range is None:
@@ -154,6 +158,7 @@ class _Run:
         self.until_gap: float | None = None
         self.steps: int | None = None
         self.on_failure: Callable[[Exception], object] | None = None
+        self.on_step: Callable[..., object] | None = None
         self.open_ended = False
         self.world = stepped.GymWorld(env)
         self.limit = time_limit(env) or DEFAULT_HORIZON
@@ -235,6 +240,7 @@ class _Run:
             return (error, False) if error else None
         kind = stepped.Learning if self.learning else stepped.Recommending
         pilot = kind(self.agent if self.learning else self.policy, self.limits)
+        pilot.on_step = self.on_step
         arrays = seeds, out.returns, out.lengths, out.terminated, out.unknown_steps
         deadline = time.perf_counter() + 2 * _CHUNK_SECONDS
         for index in range(len(out)):

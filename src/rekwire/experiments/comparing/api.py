@@ -119,7 +119,7 @@ def _opened(env: Any, env_args: dict[str, Any]) -> Iterator[Any]:
 
 
 def trial(spec: Any, home: str, **job: Any) -> dict[str, Any]:
-    """One run, wherever the worker is. Its CPU time leaves out compiling and evaluating."""
+    """One run, wherever the worker is. A short warm-up keeps most compiling out of its time."""
     if spec is not None:
         gymnasium.registry[spec.id] = spec
     if home not in sys.path:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SETTINGS_FILE = "comparison.json"
+NO_GAIN = "No agent finished clearly above where the agents began."
 
 
 @dataclass(frozen=True)
@@ -115,14 +116,21 @@ class Comparison:
 
     @property
     def threshold(self) -> float:
-        """The one asked for, or else 90% of the way from the worst start to the best finish."""
+        """The one asked for, or else 90% of the way from the worst start to the best finish.
+
+        It is NaN if chance could explain the difference: then there is nowhere to get to.
+        """
         if self._threshold is not None:
             return self._threshold
         if not (returns := self.returns.values()):
             return math.nan
-        best = max(runs[:, -self.window :].mean() for runs in returns)
-        worst = min(best, *(runs[:, : self.window].mean() for runs in returns))
-        return min(float(best), float(f"{worst + 0.9 * (best - worst):.3g}"))
+        finish = max((runs[:, -self.window :] for runs in returns), key=np.mean)
+        start = min((runs[:, : self.window] for runs in returns), key=np.mean)
+        best, worst = float(finish.mean()), float(start.mean())
+        # Three standard errors, since both are extremes among the agents.
+        if best - worst <= 3 * math.sqrt(finish.var() / finish.size + start.var() / start.size):
+            return math.nan
+        return min(best, float(f"{worst + 0.9 * (best - worst):.3g}"))
 
     def summary(self) -> list[Standing]:
         """A row for each agent with a finished run; `pandas.DataFrame` takes the list."""
@@ -153,6 +161,8 @@ class Comparison:
             ]
             for row in self.summary()
         ]
+        if math.isnan(self.threshold):
+            return header[:3] + header[5:], [row[:3] + row[5:] for row in rows]
         return header, rows
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
@@ -236,7 +246,7 @@ class Comparison:
     def __repr__(self) -> str:
         parts = [f"{name_of(self.study.env)}: {self.headline}"]
         if any(self.trials.values()):
-            parts += [text_table(*self.table())]
+            parts += [text_table(*self.table())] + [NO_GAIN] * math.isnan(self.threshold)
         return "\n\n".join(parts + [self.failures_in_words()] * bool(self.failures))
 
 

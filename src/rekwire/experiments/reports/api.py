@@ -11,7 +11,7 @@ from rekwire.experiments.reports.comparison_page import comparison_page
 from rekwire.experiments.reports.cuts import Dims
 from rekwire.experiments.reports.page import require_format
 from rekwire.experiments.reports.predictions import predictions_page
-from rekwire.experiments.reports.run_page import run_page
+from rekwire.experiments.reports.run_page import View, run_page
 from rekwire.experiments.runs.folder import Run, holds_run
 from rekwire.experiments.runs.outputs import subfolder
 
@@ -24,6 +24,7 @@ def report(
     dims: Dims = None,
     stage: int = 0,
     action_names: Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
     **callables: Any,
 ) -> Path:
     """Write one self-contained HTML page, and give its path.
@@ -31,14 +32,15 @@ def report(
     `source` is a folder made by `train` or `compare`, a `Comparison`, or the predictions of
     `regress`. With `figures`, "png" or "svg", each is also written to figures/ beside the page.
     `dims`, `stage` and `action_names` are as in `plot_map`, and `callables` as in `load`.
+    `columns` names the columns and actions to draw against time.
     """
     if figures is not None:
         require_format(figures)
     target = _target(source, out)
     if not isinstance(source, Comparison) and holds_run(source):
-        page = run_page(Run.open(source), callables, dims, stage, action_names)
-    elif dims or stage or action_names or callables:
-        raise BadValueError("Only a run folder has maps, which those options are for.")
+        page = run_page(Run.open(source), callables, View(dims, stage, action_names, columns))
+    elif dims or stage or action_names or columns or callables:
+        raise BadValueError("Only a run folder has the figures that those options are for.")
     elif isinstance(source, Comparison):
         page = comparison_page(source)
     elif Path(source, SETTINGS_FILE).is_file():
@@ -52,9 +54,14 @@ def report(
             f"There is nothing to report on at {source}. Name the --out of rekwire train, "
             "compare or regress."
         )
+    if not page.may_replace(target, is_named=out is not None):
+        raise BadValueError(
+            f"{target} is not an earlier report of this source, and is never overwritten. "
+            "Choose another name with --out, or delete it first."
+        )
     page.write(target)
     if figures is not None:
-        page.write_figures(subfolder(target.parent, "figures"), figures)
+        page.write_figures(subfolder(target.parent, "figures"), figures, target.stem)
     return target
 
 

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 
 from rekwire.core.errors import BadValueError
 from rekwire.core.text import counted
-from rekwire.experiments.comparing.comparison import Comparison, Standing
+from rekwire.experiments.comparing.comparison import NO_GAIN, Comparison
 from rekwire.experiments.comparing.study import name_of
 from rekwire.experiments.reports import curves
 from rekwire.experiments.reports.drawing import INK, PALETTE, count_axis, panel, styled
@@ -28,13 +29,18 @@ def comparison_page(comparison: Comparison) -> Page:
     if not standings:
         raise BadValueError(f"There is nothing to show. {comparison.failures_in_words()}")
     page = Page(name_of(comparison.study.env), f"A comparison of {comparison.headline}.")
-    page.facts(_leaders(standings, len(comparison.failures)))
-    page.section(
-        "Results",
-        "Returns are means over seeds, with 95% bootstrap intervals. Episodes and CPU time are "
-        f"medians. A run gets there once {counted(window, 'episode')} in a row average "
-        f"{number(threshold)}.",
-    )
+    seeds, has_goal = max(row.runs for row in standings), math.isfinite(threshold)
+    waits = {
+        label: [curves.episodes_to(run, threshold, window) for run in runs]
+        for label, runs in comparison.returns.items()
+    }
+    page.facts(_leaders(comparison, waits))
+    spread = "Each agent ran once, so another seed may rank them otherwise."
+    if seeds > 1:
+        spread = "Returns are means over seeds, with 95% bootstrap intervals"
+        spread += ", which run narrow with so few" * (seeds < 10) + ". The rest are medians."
+    goal = f"A run gets there once {counted(window, 'episode')} in a row average "
+    page.section("Results", f"{spread} {f'{goal}{number(threshold)}.' if has_goal else NO_GAIN}")
     page.table(*comparison.table())
     if comparison.failures:
         page.code(comparison.failures_in_words())
@@ -45,7 +51,9 @@ def comparison_page(comparison: Comparison) -> Page:
     left_out = f"The {MOST_DRAWN} that finish highest are drawn." * (len(standings) > MOST_DRAWN)
     page.section("How they learned", left_out)
     figure = plot_curves(returns, title="Return while learning", window=window, threshold=threshold)
-    page.figure(figure, "learning", "Exploration included. Bands are 95% bootstrap intervals.")
+    caption = "Exploration included, so a final policy can earn more than its curve."
+    caption += " Bands are 95% bootstrap intervals." * (seeds > 1)
+    page.figure(figure, "learning", caption + " Dashed is the return to get to." * has_goal)
     shares = {
         label: [trial.history.unknown_steps / trial.history.lengths for trial in runs]
         for label, runs in trials.items()
@@ -54,34 +62,38 @@ def comparison_page(comparison: Comparison) -> Page:
         figure = plot_curves(shares, title="Steps into the unknown", ylabel="share of steps")
         page.figure(figure, "unknown", "Flat for an agent that keeps no account of what it knows.")
     page.section("What it took", "Each dot is a run, and the bar is the median.")
-    waits = {k: [curves.episodes_to(r, threshold, window) for r in v] for k, v in returns.items()}
-    page.figure(_plot_waits(waits, threshold, comparison.study.episodes), "episodes")
+    if has_goal:
+        drawn = {label: waits[label] for label in returns}
+        page.figure(_plot_waits(drawn, threshold, comparison.study.episodes), "episodes")
     seconds = {label: [trial.cpu_seconds for trial in runs] for label, runs in trials.items()}
-    page.figure(_plot_seconds(seconds), "cpu")
+    page.figure(_plot_seconds(seconds), "cpu", "A first run on a machine can include compiling.")
 
     study = comparison.study
-    code = study.as_python(threshold=threshold, window=window)
+    code = study.as_python(threshold=threshold if has_goal else None, window=window)
     settings = {"seeds": len(study.seeds), "episodes": study.episodes}
     add_recipe(page, code, settings | {"eval_episodes": study.eval_episodes}, comparison.versions)
     return page
 
 
-def _leaders(standings: list[Standing], failures: int) -> list[tuple[str, object, str]]:
-    tiles: list[tuple[str, object, str]] = []
+def _leaders(comparison: Comparison, waits: dict[str, list[float]]) -> list[tuple[str, str, str]]:
+    """The best of each measure. An agent is named only if a rank test puts it before all others."""
+    trials = {label: runs.values() for label, runs in comparison.trials.items() if runs}
+    earned = {label: [-trial.policy_return for trial in runs] for label, runs in trials.items()}
+    seconds = {label: [trial.cpu_seconds for trial in runs] for label, runs in trials.items()}
+    tiles = []
 
-    def add(title: str, field: str, sign: int, unit: str = "") -> None:
-        scores = {r.agent: s for r in standings if math.isfinite(s := getattr(r, field))}
-        if scores:
-            best = sign * max(sign * score for score in scores.values())
-            first, *tied = [label for label, score in scores.items() if score == best]
-            tiles.append(
-                (title, number(best) + unit, first + f" and {len(tied)} more" * bool(tied))
-            )
+    def add(title: str, costs: dict[str, list[float]], typical: Any, unit: str = "") -> None:
+        scores = {label: s for label, runs in costs.items() if not math.isnan(s := typical(runs))}
+        first, *others = sorted(scores, key=scores.__getitem__) or [""]
+        if first in scores and math.isfinite(scores[first]):
+            is_clear = all(curves.ranks_lower(costs[first], costs[k]) for k in others)
+            note = first if is_clear else "no clear winner in these runs"
+            tiles.append((title, number(scores[first] if unit else -scores[first]) + unit, note))
 
-    add("Best final policy", "policy_return", 1)
-    add(f"Soonest to {number(standings[0].threshold)}", "episodes_to_threshold", -1, " episodes")
-    add("Least CPU time", "cpu_seconds", -1, " s")
-    finished = sum(row.runs for row in standings)
+    add("Best final policy", earned, np.mean)
+    add(f"Soonest to {number(comparison.threshold)}", waits, np.median, " episodes")
+    add("Least CPU time", seconds, np.median, " s")
+    finished, failures = sum(map(len, trials.values())), len(comparison.failures)
     return [*tiles, ("Runs", f"{finished:,}", f"{failures:,} gave no result" if failures else "")]
 
 
@@ -116,6 +128,6 @@ def _plot_waits(waits: dict[str, list[float]], threshold: float, episodes: int) 
 
 @styled
 def _plot_seconds(seconds: dict[str, list[float]]) -> Figure:
-    figure, ax = _strips("CPU time to train", "seconds a run, without compiling", seconds, math.inf)
+    figure, ax = _strips("CPU time to train", "seconds a run", seconds, math.inf)
     ax.set_xlim(left=0)
     return figure

@@ -39,6 +39,13 @@ def episodes_to(returns: ArrayLike, threshold: float, window: int) -> float:
     return float(ends[reached.argmax()]) if reached.any() else math.inf
 
 
+def ranks_lower(ours: ArrayLike, theirs: ArrayLike) -> bool:
+    """Whether `ours` tend to be the smaller: Mann and Whitney's one-sided test, at about 5%."""
+    ordered, n, m = np.sort(np.asarray(theirs)), np.size(ours), np.size(theirs)
+    beaten = (ordered.searchsorted(ours, "left") + ordered.searchsorted(ours, "right")).sum() / 2
+    return bool(n * m / 2 - beaten > 1.645 * math.sqrt(n * m * (n + m + 1) / 12))
+
+
 def bootstrap(runs: ArrayLike) -> tuple[Floats, Floats, Floats]:
     """The mean over the first axis, and the ends of its 95% percentile bootstrap interval."""
     values = np.asarray(runs, float)

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from rekwire.agents.base import Agent
 from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import BadValueError, unknown_name
-from rekwire.core.spaces import Actions
+from rekwire.core.spaces import Actions, Columns
+from rekwire.experiments.runs.traces import column_names
 
 LEVELS = 32  # along a dimension that has too many values to show each
 MAX_WRAPPED = 1024  # states of a single integer observation
 STAGE = "stage"
+_PROBES = 48  # observations at which each column is swapped, to see if the policy heeds it
 
 Dims = Sequence[int | str] | None
 
@@ -32,7 +35,15 @@ class Cut:
     states: Floats
     stages: Floats
     note: str
+    dims: tuple[int, int]  # the columns along x and y; the stage counts as the last
     is_wrapped: bool = False  # one integer, in rows like a page of text
+
+    def place(self, observation: ArrayLike) -> tuple[float, float]:
+        """Where an observation lies, as (x, y); the stage is taken as 0."""
+        point: list[float] = np.append(observation, 0).tolist()
+        if self.is_wrapped:
+            return divmod(point[0] - float(self.states[0, 0, 0]), len(self.x))[::-1]
+        return point[self.dims[0]], point[self.dims[1]]
 
 
 @dataclass(frozen=True)
@@ -45,23 +56,19 @@ class Survey:
     known: Bools
 
 
-def column_names(space: Any, name: str = "observation") -> list[str]:
-    """What the user's own code would call each number of an observation."""
-    if isinstance(space, spaces.Dict):
-        return [n for key, member in space.items() for n in column_names(member, str(key))]
-    if isinstance(space, spaces.Tuple):
-        return [n for i, member in enumerate(space) for n in column_names(member, f"{name}[{i}]")]
-    size = math.prod(space.shape)
-    return [name] if size == 1 else [f"{name}[{index}]" for index in range(size)]
-
-
 def chart(
-    agent: Agent, dims: Dims = None, stage: int = 0, seen: Floats | None = None, width: int = 0
+    agent: Agent,
+    dims: Dims = None,
+    stage: int = 0,
+    seen: Floats | None = None,
+    width: int = 0,
+    names: Sequence[str] | None = None,
 ) -> Cut:
     """The cut along `dims`, each the index or name of a number in the observation, or "stage".
 
     `seen` has observations as rows. They bound unbounded numbers, and the first gives those that
-    are not shown. A single integer is laid out in rows of `width`.
+    are not shown. Without `dims`, they also tell which two numbers the policy heeds most.
+    A single integer is laid out in rows of `width`.
     """
     columns, last_stage = agent.task.observations, (agent.objective.horizon or 1) - 1
     stage = checks.whole("stage", stage, 0, last_stage)
@@ -75,8 +82,8 @@ def chart(
         count = columns.count or math.inf
         if width or count > 64 or math.sqrt(count).is_integer() or not last_stage:
             return _wrapped(agent, stage, seen, width)
-    names = [*(columns.names or column_names(columns.space)), STAGE]
-    across, up = (0, 1) if dims is None else _chosen(dims, names)
+    names = [*(names or column_names(columns)), STAGE]
+    across, up = _heeded(agent, stage, seen) if dims is None else _chosen(dims, names, columns)
     low, high = np.append(columns.low, 0), np.append(columns.high, last_stage)
     discrete = np.append(columns.discrete, True)
     points = np.column_stack([seen, np.full(len(seen), stage)])
@@ -86,12 +93,32 @@ def chart(
     held = [i for i in range(len(names) - (not last_stage)) if i not in (across, up)]
     fixed = ", ".join(f"{names[i]} = {points[0, i]:.3g}" for i in held[-8:])
     note = f"Held fixed: {'…, ' * (len(held) > 8)}{fixed}." if held else ""
-    return Cut(x, y, names[across], names[up], cells[..., :-1], cells[..., -1], note)
+    return Cut(x, y, names[across], names[up], cells[..., :-1], cells[..., -1], note, (across, up))
 
 
-def _chosen(dims: Any, names: list[str]) -> list[int]:
+def _heeded(agent: Agent, stage: int, seen: Floats) -> list[int]:
+    """The two columns that move the action most when shuffled: permutation importance."""
+    observations, actions = agent.task.observations, agent.task.actions.columns
+    if observations.size <= 2 or len(seen) < 2:
+        return [0, 1]
+
+    def action(row: Floats) -> Floats:
+        return actions.vector(agent.best_action(observations.value(row), stage))
+
+    moved, rng = np.zeros(observations.size), np.random.default_rng(0)
+    for row, donor in rng.choice(seen, (_PROBES, 2)):
+        with suppress(BadValueError):  # a state that cannot occur may allow no action
+            usual = action(row)
+            swapped = np.where(np.eye(observations.size, dtype=bool), donor, row)
+            moved += [np.abs(action(other) - usual).sum() for other in swapped]
+    return sorted(np.argsort(-moved, kind="stable")[:2].tolist())
+
+
+def _chosen(dims: Any, names: list[str], columns: Columns) -> list[int]:
     if not isinstance(dims, list | tuple) or len(dims) != 2:
         raise BadValueError(f"dims is {dims!r:.80}; choose two, such as (0, 1) or (0, 'stage').")
+    plain = column_names(columns)  # these serve too, where the page has better ones
+    dims = [plain.index(dim) if dim in plain else dim for dim in dims]
     for dim in dims:
         if isinstance(dim, str) and dim not in names:
             raise unknown_name("dimension", dim, names[-20:])
@@ -129,7 +156,7 @@ def _wrapped(agent: Agent, stage: int, seen: Floats, width: int) -> Cut:
     note = f"States {first:,.0f} to {first + count - 1:,.0f} are laid out in rows of {width}"
     note += f", at stage {stage}." if agent.objective.horizon else "."
     y, x = (np.arange(size, dtype=float) for size in cells.shape)
-    return Cut(x, y, "column", "row", states, np.full(cells.shape, stage), note, True)
+    return Cut(x, y, "column", "row", states, np.full(cells.shape, stage), note, (0, 1), True)
 
 
 def shown_actions(actions: Actions) -> tuple[Any, Floats]:
@@ -154,9 +181,9 @@ def survey(agent: Agent, chart: Cut) -> Survey:
         query = task.observations.value(chart.states[row, column]), int(chart.stages[row, column])
         try:
             vector = task.actions.columns.vector(agent.best_action(*query))[shown]
-            action, known = np.square(levels - vector).sum(axis=1).argmin(), agent.value(*query)
-            value = agent.estimate(*query) if known is None else known
-            answers[:, row, column] = value, action, agent.support(*query), known is not None
+            action, value = np.square(levels - vector).sum(axis=1).argmin(), agent.estimate(*query)
+            is_known = agent.value(*query) is not None
+            answers[:, row, column] = value, action, agent.support(*query), is_known
         except BadValueError:  # a state that cannot occur may allow no action
             continue
     return Survey(answers[0], answers[1], answers[2], answers[3] == 1)

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -20,10 +21,21 @@ PALETTE = (
     "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#7b52ab",
     "#8c6d31", "#b5b500",
 )  # fmt: skip
-INK, FAINT, BLANK = "#1c2530", "#66717e", "#eceff3"
+INK, FAINT, AXIS, BLANK, PAPER = "#1c2530", "#5b6673", "#c5ccd4", "#e6eaef", "#ffffff"
+# The colours that follow the reader's setting, as (light, dark), in figures and on the page.
+THEME = {
+    "ink": (INK, "#e6ebf1"),
+    "faint": (FAINT, "#a3aebb"),
+    "axis": (AXIS, "#4d5966"),
+    "blank": (BLANK, "#2d3743"),
+    "paper": (PAPER, "#1a212a"),
+    "accent": (PALETTE[0], "#3ba3e0"),
+    "grey": (PALETTE[6], "#b0b0b0"),
+}
+LIGHT, DARK = (" ".join(f"--{name}: {pair[i]};" for name, pair in THEME.items()) for i in (0, 1))
 _STYLE: Any = {
     "axes.axisbelow": True,
-    "axes.edgecolor": "#c5ccd4",
+    "axes.edgecolor": AXIS,
     "axes.grid": True,
     "axes.labelcolor": FAINT,
     "axes.prop_cycle": rcsetup.cycler(color=PALETTE),
@@ -91,10 +103,21 @@ def count_axis(ax: Axes, log: bool = False) -> None:
 
 
 @styled
-def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
-    """`figure` as a PNG or SVG file."""
+def render(figure: Figure, kind: str, dpi: int = 200, note: str | None = None) -> bytes:
+    """`figure` as a PNG or SVG file, with `note` in its metadata."""
     file, undated = io.BytesIO(), {"Date": None} if kind == "svg" else {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # tables give such a name in full
-        figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
+        figure.savefig(file, format=kind, dpi=dpi, metadata={"Source": note, **undated})
     return file.getvalue()
+
+
+def themed_svg(figure: Figure) -> str:
+    """`figure` as an SVG file that turns dark with the page."""
+    svg = render(figure, "svg", dpi=150).decode()
+    for name, (light, _) in THEME.items():
+        svg = svg.replace(f": {light}", f": var(--{name})")
+    # The corners of paths are most of the file, and need only a hundredth of a point.
+    svg = re.sub(r"(?m)^(L -?\d+\.\d\d)\d+( -?\d+\.\d\d)\d+", r"\1\2", svg)
+    dark = f"@media (prefers-color-scheme: dark) {{ :root {{ {DARK} }} }}"
+    return svg.replace("</style>", f":root {{ {LIGHT} }} {dark}</style>", 1)

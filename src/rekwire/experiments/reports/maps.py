@@ -1,8 +1,8 @@
 """Maps of an agent's values, its policy and the region that it knows."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
@@ -15,15 +15,23 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from rekwire.agents.base import Agent
-from rekwire.core.arrays import Floats
+from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import BadValueError, unknown_name
 from rekwire.experiments.reports.cuts import Cut, Dims, Survey, chart, shown_actions, survey
-from rekwire.experiments.reports.drawing import BLANK, INK, PALETTE, panel, styled
+from rekwire.experiments.reports.drawing import BLANK, PALETTE, panel, styled
 
 TITLES = {"value": "Estimated value", "policy": "Recommended action", "known": "Known region"}
 _ARROWS = {"left": "<", "down": "v", "right": ">", "up": "^"}
-_GREENS = LinearSegmentedColormap.from_list("support", [BLANK, "#9fdcc4", "#00855f"])
+_GREENS = LinearSegmentedColormap.from_list("support", ["#c9ecdd", "#00855f"])
 _FAINTEST = 0.02  # less support than this is drawn as none
+_ENDED, _PAID = "#4a3b47", "#ffd23f"
+# Not quite white, which would turn dark with the page; the edge shows it on any colour.
+_MARK: dict[str, Any] = {
+    "linestyle": "",
+    "markerfacecolor": "#fefefe",
+    "markeredgecolor": "black",
+    "markeredgewidth": 0.7,
+}
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,14 @@ class Key:
     actions: list[str]
     values: tuple[float, float]
     has_support: bool  # some agents, such as Sarsa, keep no account of what they know
+    start: Floats | None = None
+    endings: Mapping[tuple[float, ...], float] = field(default_factory=dict)  # with their rewards
 
     @classmethod
-    def of(cls, agent: Agent, found: Survey, action_names: Sequence[str] | None = None) -> "Key":
-        """The key that fits `found`."""
+    def of(
+        cls, agent: Agent, surveys: Iterable[Survey], action_names: Sequence[str] | None = None
+    ) -> "Key":
+        """The key that fits all of `surveys`."""
         actions = shown_actions(agent.task.actions)[1]
         if action_names is None:
             action_names = [
@@ -44,8 +56,9 @@ class Key:
             ]
         if len(action_names) != len(actions):
             raise BadValueError(f"There are {len(actions)} actions, but {len(action_names)} names.")
-        supported = found.support >= _FAINTEST
-        values = found.value[np.isfinite(found.value) & (supported | ~supported.any())]
+        value, support = np.stack([(found.value, found.support) for found in surveys], axis=1)
+        supported = support >= _FAINTEST
+        values = value[np.isfinite(value) & (supported | ~supported.any())]
         low, high = (values.min(), values.max()) if values.size else (0, 1)
         return cls(
             list(action_names), (low, high if high > low else low + 1), bool(supported.any())
@@ -75,17 +88,17 @@ def plot_map(
     seen = np.array([agent.task.observations.vector(observation) for observation in observations])
     cut = chart(agent, dims, stage, seen, width)
     found = survey(agent, cut)
-    return draw_map(kind, cut, found, Key.of(agent, found, action_names), ax)
+    return draw_map(kind, cut, found, Key.of(agent, [found], action_names), ax)
 
 
 @styled
 def draw_map(kind: str, cut: Cut, found: Survey, key: Key, ax: Axes | None = None) -> Figure:
     """One map of a survey."""
     is_own = ax is None
-    figure, ax = panel(TITLES[kind], cut.xlabel, cut.ylabel, ax, (3.9, 4.0))
+    figure, ax = panel(TITLES[kind], cut.xlabel, cut.ylabel, ax, (3.9, 4.2))
     if is_own:  # fixed, so that nothing jumps under a slider
         figure.set_layout_engine(None)
-        ax.set_position((0.12, 0.22, 0.82, 0.69) if cut.is_wrapped else (0.2, 0.29, 0.76, 0.62))
+        ax.set_position((0.12, 0.26, 0.82, 0.65) if cut.is_wrapped else (0.2, 0.32, 0.76, 0.59))
     ax.set_facecolor(BLANK)
     ax.grid(False)
     ax.spines[:].set_visible(False)
@@ -95,7 +108,7 @@ def draw_map(kind: str, cut: Cut, found: Survey, key: Key, ax: Axes | None = Non
     if cut.is_wrapped:
         ax.set(xlabel="", ylabel="")
     below = (
-        figure.add_axes((0.1, 0.0, 0.86, 0.16)) if is_own else ax.inset_axes((0, -0.46, 1, 0.26))
+        figure.add_axes((0.1, 0.06, 0.86, 0.15)) if is_own else ax.inset_axes((0, -0.46, 1, 0.26))
     )
     below.set_axis_off()
     blank = key.has_support & ~(found.support >= _FAINTEST)
@@ -105,12 +118,52 @@ def draw_map(kind: str, cut: Cut, found: Survey, key: Key, ax: Axes | None = Non
     elif kind == "policy":
         _draw_policy(ax, below, cut, np.where(blank, np.nan, found.action), key.actions)
     else:
-        _paint(ax, cut, found.support, _GREENS, (0, 1))
-        _mark(ax, cut, found.known, "o", "white")
-        dot = Line2D([], [], marker="o", linestyle="", color=INK, markerfacecolor="white")
-        patches = [Patch(color=_GREENS(level)) for level in (0.0, 0.5, 1.0)]
-        _legend(below, [*patches, dot], ["no data", "some data", "well explored", "value known"], 2)
+        _paint(ax, cut, np.where(found.support < _FAINTEST, np.nan, found.support), _GREENS, (0, 1))
+        _mark(ax, cut, found.known, "o", **_MARK)
+        entries: dict[str, Any] = {
+            "no data": BLANK,
+            "some data": _GREENS(0.3),
+            "well explored": _GREENS(1.0),
+        }
+        handles: list[Any] = [Patch(color=colour) for colour in entries.values()]
+        handles += [Line2D([], [], marker="o", **_MARK)] * bool(found.known.any())
+        _legend(below, handles, [*entries, "value known"][: len(handles)], 2)
+    _draw_landmarks(figure, ax, cut, key, blank)
     return figure
+
+
+def _draw_landmarks(figure: Figure, ax: Axes, cut: Cut, key: Key, blank: Bools) -> None:
+    """The start, and where episodes ended. Of endings that pay differently, the best are stars."""
+    if key.start is None:
+        return
+    size, ended = min(13, 110 / max(blank.shape)), np.full(blank.shape, np.nan)
+    for ending, reward in key.endings.items():
+        x, y = cut.place(ending)
+        cell = np.abs(cut.y - y).argmin(), np.abs(cut.x - x).argmin()
+        ended[cell] = np.fmax(ended[cell], reward)
+    rewards = ended[np.isfinite(ended)]
+    best = ended == (rewards.max() if len(set(rewards)) > 1 else np.nan)
+    _paint(ax, cut, np.where(blank, ended, np.nan), ListedColormap([_ENDED]), (0, 1))
+    ring: dict[str, Any] = _MARK | {
+        "markerfacecolor": "none",
+        "markeredgecolor": PALETTE[1],
+        "markeredgewidth": 2,
+    }
+    marks = ax.plot(
+        *cut.place(key.start), "s", markersize=max(8, 1.4 * size), label="start", **ring
+    )
+    for where, marker, label, colour in (
+        (np.isfinite(ended) & ~best, "X", "an ending", _MARK["markerfacecolor"]),
+        (best, "*", "the best-paid ending", _PAID),
+    ):
+        if where.any():
+            style = _MARK | {"markerfacecolor": colour, "label": label}
+            style["markersize"] = max(6, size) * (1.4 if marker == "*" else 1)
+            marks += _mark(ax, cut, where, marker, **style)
+    options: dict[str, Any] = {"fontsize": 9, "columnspacing": 0.8, "handletextpad": 0.2}
+    legend = figure.legend(handles=marks, loc="lower center", ncols=3, borderpad=0, **options)
+    for handle in legend.get_lines():
+        handle.set_markersize(9)
 
 
 def _draw_policy(ax: Axes, below: Axes, cut: Cut, actions: Floats, names: list[str]) -> None:
@@ -122,7 +175,7 @@ def _draw_policy(ax: Axes, below: Axes, cut: Cut, actions: Floats, names: list[s
     _paint(ax, cut, actions, ListedColormap(colours), limits)
     if cut.is_wrapped and set(names) <= set(_ARROWS):
         for index, name in enumerate(names):
-            _mark(ax, cut, actions == index, _ARROWS[name], INK)
+            _mark(ax, cut, actions == index, _ARROWS[name], color="black", markeredgewidth=0)
     rows = math.ceil(len(names) / max(1, 42 // (6 + max(map(len, names)))))
     _legend(below, [Patch(color=colour) for colour in colours], names, math.ceil(len(names) / rows))
 
@@ -140,10 +193,10 @@ def _paint(ax: Axes, cut: Cut, cells: Floats, colours: Any, limits: tuple[float,
     return image
 
 
-def _mark(ax: Axes, cut: Cut, where: Any, marker: str, colour: str) -> None:
+def _mark(ax: Axes, cut: Cut, where: Any, marker: str, **style: Any) -> list[Line2D]:
     rows, columns = np.nonzero(where)
-    size = min(11, 60 / max(where.shape))
-    ax.plot(cut.x[columns], cut.y[rows], marker, color=colour, markersize=size, markeredgewidth=0)
+    style = {"markersize": min(11, 60 / max(where.shape))} | style
+    return ax.plot(cut.x[columns], cut.y[rows], marker, **style)
 
 
 def _scale(below: Axes, image: Any) -> None:

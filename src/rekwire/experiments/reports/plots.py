@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from rekwire.core import checks
-from rekwire.core.arrays import Floats
+from rekwire.core.arrays import Floats, Ints
 from rekwire.core.certificate import Certificate
 from rekwire.core.errors import BadValueError
 from rekwire.experiments.reports import curves
 from rekwire.experiments.reports.drawing import FAINT, PALETTE, count_axis, panel, styled
 from rekwire.running.history import History
 
-_SMALL = 4.7, 3.1  # inches, so that three stay legible side by side
 _MOST_DOTS = 600
 _DASHES = ("-", "--", ":", "-.")
 
@@ -94,12 +93,12 @@ def _require_episodes(history: History) -> None:
 def plot_learning(history: History, *, window: int | None = None, ax: Axes | None = None) -> Figure:
     """The return of each episode of one run, and its running mean."""
     _require_episodes(history)
-    figure, ax = panel("Return while learning", "episode", "return", ax, _SMALL)
+    figure, ax = panel("Return while learning", "episode", "return", ax)
     count = len(history)
     shown = np.unique(np.linspace(0, count - 1, min(count, _MOST_DOTS)).astype(int))
     ax.plot(shown + 1, history.returns[shown], ".", color=PALETTE[0], alpha=0.3, markeredgewidth=0)
     at, means = _smoothed(history.returns[None], window, False)
-    ax.plot(at, means[0], color=PALETTE[0])
+    ax.plot(at, means[0], "o" if len(at) == 1 else "-", color=PALETTE[0])
     count_axis(ax)
     return figure
 
@@ -108,16 +107,67 @@ def plot_learning(history: History, *, window: int | None = None, ax: Axes | Non
 def plot_unknown(history: History, *, window: int | None = None, ax: Axes | None = None) -> Figure:
     """The share of steps whose result the agent could not predict."""
     _require_episodes(history)
-    figure, ax = panel("Steps into the unknown", "episode", "share of steps", ax, _SMALL)
+    return _plot_share("Steps into the unknown", history.unknown_steps, history, window, ax)
+
+
+@styled
+def plot_fallback(history: History) -> Figure:
+    """The share of steps that the fallback took."""
+    return _plot_share("The fallback's share", history.fallback_steps, history, None, None, 4)
+
+
+def _plot_share(
+    title: str, counts: Ints, history: History, window: int | None, ax: Axes | None, colour: int = 1
+) -> Figure:
+    figure, ax = panel(title, "episode", "share of steps", ax)
     log = len(history) > 2000
-    at, (unknown, steps) = _smoothed(
-        np.array([history.unknown_steps, history.lengths]), window, log
-    )
-    ax.fill_between(at, unknown / steps, color=PALETTE[1], alpha=0.16, linewidth=0)
-    ax.plot(at, unknown / steps, color=PALETTE[1])
+    at, (some, steps) = _smoothed(np.array([counts, history.lengths]), window, log)
+    ax.fill_between(at, some / steps, color=PALETTE[colour], alpha=0.16, linewidth=0)
+    ax.plot(at, some / steps, "o" if len(at) == 1 else "-", color=PALETTE[colour])
     ax.set_ylim(0, 1.03)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     count_axis(ax, log)
+    return figure
+
+
+@styled
+def plot_violations(history: History) -> Figure:
+    """The steps past a limit in each episode. Nothing is averaged, so that a lone one shows."""
+    figure, ax = panel("Steps past a limit", "episode", "steps")
+    starts = np.arange(0, len(history), 1 + len(history) // curves.POINTS)
+    worst = np.maximum.reduceat(history.violations, starts)
+    ax.vlines(starts + 1, 0, worst, PALETTE[1])
+    for shown, colour in ((worst == 0, PALETTE[2]), (worst > 0, PALETTE[1])):
+        ax.plot(starts[shown] + 1, worst[shown], ".", color=colour, clip_on=False, zorder=3)
+    ax.set_ylim(0, 1.1 * max(1, worst.max()))
+    ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    count_axis(ax)
+    return figure
+
+
+@styled
+def plot_verdict(history: History, policy: float) -> Figure:
+    """`plot_learning`, with what the recommended policy earns once it stops exploring."""
+    figure = plot_learning(history)
+    ax = figure.axes[0]
+    if not np.isnan(policy):
+        (line,) = ax.plot([1, len(history)], [policy] * 2, "--", color=PALETTE[2], linewidth=1.5)
+        _legend_below(ax, [ax.lines[1], line], ["while exploring", "final policy"])
+    return figure
+
+
+@styled
+def plot_returns(returns: Floats, bounds: Mapping[str, float]) -> Figure:
+    """How the returns of fresh episodes are spread, with a line for each of `bounds`."""
+    figure, ax = panel("Returns of fresh episodes", "return", "episodes")
+    margin = 0.025 * (np.ptp(returns) or abs(returns[0]) or 1) + 1e-9 * abs(returns[0])
+    ax.hist(returns, 21, range=(returns.min() - margin, returns.max() + margin), alpha=0.6)
+    ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    ax.locator_params("x", nbins=5)
+    styles = zip(bounds.values(), (PALETTE[2], PALETTE[1]), ("--", ":"), strict=False)
+    lines = [ax.axvline(bound, color=colour, linestyle=dash) for bound, colour, dash in styles]
+    if lines:
+        _legend_below(ax, lines, [f"proved for {claim}" for claim in bounds])
     return figure
 
 
@@ -126,7 +176,7 @@ def plot_certificate(certificates: Mapping[int, Certificate], *, ax: Axes | None
     """The two bounds of the certificates taken after each count of episodes."""
     if not certificates:
         raise BadValueError("Pass at least one certificate, as {episodes: agent.certificate()}.")
-    figure, ax = panel("The certificate", "episode", "expected return", ax, _SMALL)
+    figure, ax = panel("The certificate", "episode", "expected return", ax)
     at = sorted(certificates)
     lower, upper = ([getattr(certificates[k], end) for k in at] for end in ("lower", "upper"))
     ax.fill_between(at, lower, upper, color=PALETTE[2], alpha=0.14, linewidth=0)

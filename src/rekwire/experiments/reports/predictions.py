@@ -1,8 +1,8 @@
 """The page for the predictions that `rekwire regress` wrote."""
 
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ _MOST_REASONS = 20
 
 @dataclass(frozen=True)
 class Predictions:
-    """The columns of the file, with NaN for empty cells, and the count of each reason."""
+    """The columns of the file, with NaN for empty cells, but for the rows that were skipped."""
 
     line: Floats
     actual: Floats
@@ -35,11 +35,14 @@ class Predictions:
     high: Floats
     estimate: Floats
     half_width: Floats
-    reasons: Counter[str]
+    figures: dict[str, Any]  # as the command worked them out, with its terms if they are known
 
     @classmethod
     def read(cls, path: PathLike) -> "Predictions":
         """Read what `rekwire regress --out` wrote."""
+        from rekwire.regression.files.predictions import read_terms
+        from rekwire.regression.files.scoreboard import Scoreboard
+        from rekwire.regression.forecasts import Forecasts
         from rekwire.tables.table import Table
 
         names = [*_NUMBERS, "reason"]
@@ -50,11 +53,19 @@ class Predictions:
             raise BadValueError(
                 f"{path} is not what `rekwire regress --out` writes ({error!s:.200})."
             ) from None
-        columns = {n: np.concatenate([c.columns[n].values for c in chunks]) for n in _NUMBERS}
-        if not len(columns["line"]):
+        board, parts, terms = Scoreboard(None), [], read_terms(Path(path))
+        for chunk in chunks:
+            reasons = np.array(chunk.texts["reason"].fill_null("").to_pylist(), object)
+            faults = np.array([why * why.startswith("skipped: ") for why in reasons], object)
+            _, actual, *_, estimates, widths = numbers = [chunk.columns[n].values for n in _NUMBERS]
+            board.add(chunk._replace(faults=faults), actual, Forecasts(estimates, widths, reasons))
+            parts.append(np.array(numbers)[:, faults == ""])
+        if board.rows == board.skipped:
             raise BadValueError(f"{path} has no rows.")
-        reasons = Counter(why for c in chunks for why in c.texts["reason"].drop_null().to_pylist())
-        return cls(**columns, reasons=reasons)
+        if (terms.get("rows"), terms.get("answered")) != (board.rows, board.answered):
+            terms = {}  # they are of an earlier file with this name
+        columns = dict(zip(_NUMBERS, np.hstack(parts), strict=True))
+        return cls(**columns, figures=board.summary(0) | terms)
 
     @property
     def answered(self) -> Bools:
@@ -75,23 +86,16 @@ class Predictions:
 def predictions_page(path: Path) -> Page:
     """The page."""
     rows = Predictions.read(path)
-    checked, total = rows.checked, len(rows.line)
-    subtitle = f"{counted(total, 'row')}, each predicted before its actual value was learned."
-    page = Page(path.name, subtitle)
-    tiles = [
-        ("Answered", f"{rows.answered.mean():.1%}", f"{rows.answered.sum():,} of {total:,} rows")
-    ]
-    if checked.any():
-        error = np.abs(rows.actual - rows.prediction)[checked].mean()
-        half = float(np.median((rows.high - rows.low)[rows.answered])) / 2
+    checked, total, figures = rows.checked, len(rows.line), rows.figures
+    page = Page(path.name, _introduction(figures))
+    share = f"{figures['share_answered']:.1%}"
+    tiles = [("Answered", share, f"{figures['answered']:,} of {total:,} rows")]
+    if figures["mae"] is not None:
+        aim = f"; the aim is {100 * figures['confidence']:g}%" if "confidence" in figures else ""
         tiles += [
-            (
-                "Inside the interval",
-                f"{rows.covered[checked].mean():.1%}",
-                "of the answers checked",
-            ),
-            ("Mean absolute error", number(error), "on the rows answered"),
-            ("Typical interval", f"± {number(half)}", "the median half width"),
+            ("Inside the interval", f"{figures['coverage']:.1%}", f"of the answers checked{aim}"),
+            ("Mean absolute error", number(figures["mae"]), "on the rows answered"),
+            ("Mean interval", f"± {number(figures['mean_width'] / 2)}", "around the prediction"),
         ]
     page.facts(tiles)
     if checked.any():
@@ -105,13 +109,31 @@ def predictions_page(path: Path) -> Page:
     if np.isfinite(rows.actual + rows.estimate + rows.half_width).any():
         caption = "The error if only the rows with the narrowest intervals were answered."
         page.figure(plot_tradeoff(rows), "tradeoff", caption)
-    if rows.reasons:
-        common = rows.reasons.most_common(_MOST_REASONS)
-        if rest := rows.reasons.total() - sum(count for _, count in common):
+    if reasons := list(figures["reasons"].items()):
+        common = reasons[:_MOST_REASONS]
+        if rest := sum(count for _, count in reasons[_MOST_REASONS:]):
             common.append(("other reasons", rest))
         counts = [(f"{why:.200}", f"{count:,}", f"{count / total:.1%}") for why, count in common]
         page.table(("why a row got no answer", "rows", "share"), counts)
     return page
+
+
+def _introduction(figures: dict[str, Any]) -> str:
+    rows = counted(figures["used"], "row")
+    words = f"{rows}, each predicted before its actual value was learned."
+    if "target" in figures:
+        tolerance = figures["tolerance"]
+        words = (
+            f"The column {figures['target']}, in {words} Intervals are meant to hold "
+            f"{100 * figures['confidence']:g}% of the actual values. "
+        )
+        words += (
+            f"A row is answered only where its error should be within the tolerance, {tolerance:g}."
+            if tolerance
+            else "No tolerance was set, so no row is declined for the width of its interval."
+        )
+    skipped = f" Left out: {counted(figures['skipped'], 'row')} that could not be read."
+    return words + skipped * bool(figures["skipped"])
 
 
 @styled
@@ -139,7 +161,8 @@ def plot_tradeoff(predictions: Predictions | PathLike, *, ax: Axes | None = None
 @styled
 def _plot_intervals(rows: Predictions) -> Figure:
     last = np.flatnonzero(rows.checked)[-_MOST_INTERVALS:]
-    figure, ax = panel(f"The last {counted(len(last), 'answer')}", "line of the input", "value")
+    label = f"{rows.figures.get('target', 'value'):.40}"
+    figure, ax = panel(f"The last {counted(len(last), 'answer')}", "line of the input", label)
     ax.vlines(rows.line[last], rows.low[last], rows.high[last], PALETTE[5], alpha=0.5)
     for hits, colour in ((rows.covered[last], PALETTE[0]), (~rows.covered[last], PALETTE[1])):
         ax.plot(rows.line[last[hits]], rows.actual[last[hits]], ".", color=colour, markersize=5)

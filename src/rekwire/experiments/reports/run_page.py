@@ -2,85 +2,97 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rekwire.agents.base import Agent
 from rekwire.core.errors import BadValueError
-from rekwire.core.text import bounds_text, counted
-from rekwire.experiments.reports import curves, cuts, maps, plots
+from rekwire.core.text import counted
+from rekwire.experiments.reports import cuts, maps, timelines, verdict
 from rekwire.experiments.reports.page import Page
-from rekwire.experiments.runs.findings import (
-    UNTRIED,
-    Findings,
-    mean_and_error,
-    number,
-    tenth,
-    unknown_share,
-)
+from rekwire.experiments.runs.findings import UNTRIED, Findings
 from rekwire.experiments.runs.folder import Run, checkpoint_file
+from rekwire.experiments.runs.traces import MOST_MAPPED, Traces
 from rekwire.storage import archive
 
 FRAMES = 8
-# For the legend alone, by the start of a Gymnasium id.
-_ACTION_NAMES = {
-    "FrozenLake": ("left", "down", "right", "up"),
-    "CliffWalking": ("up", "right", "down", "left"),
-    "Taxi": ("south", "north", "east", "west", "pick up", "drop off"),
-    "Blackjack": ("stick", "hit"),
-    "CartPole": ("push left", "push right"),
-    "MountainCar-": ("push left", "coast", "push right"),
+# What Gymnasium's manual calls the columns and the actions, by the start of an id.
+_USUAL_NAMES = {
+    "FrozenLake": ("", "left, down, right, up"),
+    "CliffWalking": ("", "up, right, down, left"),
+    "Taxi": ("", "south, north, east, west, pick up, drop off"),
+    "Blackjack": ("player's sum, dealer's card, usable ace", "stick, hit"),
+    "CartPole": (
+        "cart position, cart velocity, pole angle, pole velocity",
+        "push left, push right",
+    ),
+    "MountainCar": ("position, velocity", "push left, coast, push right"),
+    "Pendulum": ("cos angle, sin angle, angular velocity", ""),
+    "Acrobot": ("cos angle 1, sin angle 1, cos angle 2, sin angle 2, velocity 1, velocity 2", ""),
+    "LunarLander": (
+        "x, y, x velocity, y velocity, angle, angular velocity, left leg, right leg",
+        "nothing, left engine, main engine, right engine",
+    ),
 }
 
 
-def run_page(
-    run: Run,
-    callables: dict[str, Any],
-    dims: cuts.Dims = None,
-    stage: int = 0,
-    action_names: Sequence[str] | None = None,
-) -> Page:
+@dataclass(frozen=True)
+class View:
+    """What the user chose to see, as `report` takes it."""
+
+    dims: cuts.Dims = None
+    stage: int = 0
+    action_names: Sequence[str] | None = None
+    columns: Sequence[str] | None = None
+
+
+def run_page(run: Run, callables: dict[str, Any], view: View) -> Page:
     """`callables` are the user's functions that the agent holds, as `load` takes them."""
     if not (len(run.history) or run.origin):
         raise BadValueError(f"{run.path} has no finished episode yet; resume it first.")
-    seen, title = run.sample.observations, run.origin.log if run.origin else run.settings.env
+    page = Page(run.origin.log if run.origin else run.settings.env, run.settings.agent)
+    agent, cut, findings, certificates, surveys = None, None, Findings("", obstacle=""), {}, {}
     try:
         agent = _load(checkpoint_file(run.path), callables)
     except archive.MissingCallableError:
-        page = Page(title, run.settings.agent)
-        _add_learning(page, run, Findings(run.settings.agent))
+        names = None
+    else:
+        names, view = _named(run.settings.env, agent, view)
+        seen, observations = run.sample.observations, agent.task.observations
+        if seen.size and seen.shape[1] != observations.size:
+            raise BadValueError(f"{run.path} is damaged: its observations are not the agent's.")
+        if view.dims or observations.size <= MOST_MAPPED:
+            cut = cuts.chart(agent, view.dims, view.stage, seen, run.sample.width, names)
+        findings = Findings.of(agent, observations.value(seen[0]) if len(seen) else None)
+        page.subtitle = f"{findings.agent}, maximising the {findings.objective}."
+        for episodes, past, is_framed in _past(run, agent, callables, findings, cut):
+            if findings.certificate:
+                certificates[episodes] = past.certificate()
+            if cut and is_framed:
+                surveys[episodes] = cuts.survey(past, cut)
+
+    _add_verdict(page, run, agent, findings, certificates)
+    if run.traces and len(run.history):
+        _add_episodes(page, replace(run.traces, names=list(names or run.traces.names)), view)
+    elif view.columns:
+        raise BadValueError(f"{run.path} keeps no episodes, which --columns is for.")
+    if agent is None:
         page.text(
             "The agent holds your own functions, which are not saved. For its maps and "
             "certificate, pass them to rekwire.report(folder, ...) as you would to load."
         )
-        add_recipe(page, "\n".join(run.commands), _settings(run), run.versions)
-        return page
-    cut = cuts.chart(agent, dims, stage, seen, run.sample.width)
-    start = agent.task.observations.value(seen[0] if len(seen) else cut.states[0, 0])
-    findings = Findings.of(agent, start)
-    page = Page(title, f"{findings.agent}, maximising the {findings.objective}.")
-    _add_learning(page, run, findings)
-
-    surveys, certificates = {}, {}
-    for episodes, past, is_framed in _past(run, agent, callables, bool(findings.certificate)):
-        if findings.certificate:
-            certificates[episodes] = past.certificate()
-        if is_framed:
-            surveys[episodes] = cuts.survey(past, cut)
-    if certificates and len(run.history):
-        caption = "Bounds on the expected return from the start. All of them hold together."
-        page.figure(plots.plot_certificate(certificates), "certificate", caption)
-    words = (
-        f"The best return from the first start state is {findings.start_in_words()}. "
-        if len(seen)
-        else ""
-    )
-    page.section("What the agent knows", words + str(findings.certificate or findings.obstacle))
+    elif cut:
+        _add_maps(page, run, cut, surveys, maps.Key.of(agent, surveys.values(), view.action_names))
+    elif not run.traces:
+        page.section(
+            "What does it do?",
+            "This folder keeps no episodes to draw; training further keeps some. For a map along "
+            "two numbers of the observation, name them with --dims.",
+        )
     if findings.structure:
-        page.text(findings.structure)
-    names = action_names or _usual_names(run.settings.env, agent)
-    _add_maps(page, cut, surveys, maps.Key.of(agent, surveys[len(run.history)], names))
+        page.section("What it found", findings.structure)
     add_recipe(page, "\n".join(run.commands), _settings(run), run.versions)
     return page
 
@@ -95,19 +107,40 @@ def add_recipe(page: Page, code: str, settings: dict[str, Any], versions: dict[s
 
 
 def _load(path: Any, callables: dict[str, Any]) -> Agent:
-    if not isinstance(agent := archive.load(path, **callables), Agent):
+    try:
+        agent = archive.load(path, **callables)
+    except archive.MissingCallableError:
+        if "fallback" in callables:
+            raise
+        # No figure calls the fallback, so any function can stand in for it.
+        return _load(path, callables | {"fallback": lambda observation, stage: None})
+    if not isinstance(agent, Agent):
         raise BadValueError(f"{path} holds no agent.")
     return agent
 
 
+def _named(env: str, agent: Agent, view: View) -> tuple[Sequence[str] | None, View]:
+    """The names of the columns, and `view` with those of the actions, where they are known."""
+    task = agent.task
+    usual = next(
+        (names for start, names in _USUAL_NAMES.items() if env.startswith(start)), ("", "")
+    )
+    columns, actions = (
+        listed if text and len(listed := text.split(", ")) == count else None
+        for text, count in zip(usual, (task.observations.size, task.actions.count), strict=True)
+    )
+    actions = actions if task.actions.columns.countable else None
+    return task.names or columns, replace(view, action_names=view.action_names or actions)
+
+
 def _past(
-    run: Run, agent: Agent, callables: dict[str, Any], all_wanted: bool
+    run: Run, agent: Agent, callables: dict[str, Any], findings: Findings, cut: cuts.Cut | None
 ) -> Iterator[tuple[int, Agent, bool]]:
-    """The agent at each snapshot and at the end, and whether the slider stops there."""
+    """The agent at the snapshots needed and at the end, and whether the slider stops there."""
     files = {count: file for count, file in run.snapshots().items() if count < len(run.history)}
-    stops = set(np.linspace(0, len(files), FRAMES).round().tolist())
+    stops = set(np.linspace(0, len(files), FRAMES).round().tolist() if cut else ())
     for index, (episodes, file) in enumerate(files.items()):
-        if (all_wanted or index in stops) and file.exists():  # training may have thinned it
+        if (findings.certificate or index in stops) and file.exists():  # training may thin them
             past = _load(file, callables)
             agent.task.require_same(past.task, str(file))
             if agent.refuted:  # what it promised then rested on the same false declaration
@@ -116,52 +149,64 @@ def _past(
     yield len(run.history), agent, True
 
 
-def _add_learning(page: Page, run: Run, findings: Findings) -> None:
-    history, evaluation = run.history, run.evaluation
+def _add_verdict(
+    page: Page, run: Run, agent: Agent | None, findings: Findings, certificates: dict[int, Any]
+) -> None:
+    history, traces = run.history, run.traces
+    has_limits = bool(
+        (agent and agent.limits)
+        or (traces and np.isfinite(traces.limits).any())
+        or history.violations.any()
+    )
+    page.facts(verdict.headline(run, has_limits))
+    if agent and agent.refuted:
+        page.warning(f"The agent has withdrawn its promises. {agent.refuted}")
+    if traces and traces.alarm:
+        fresh = counted(len(run.evaluation), "fresh episode")
+        page.warning(f"An alarm was on in {traces.alarms:,} of {fresh}. {traces.alarm}")
     if run.origin:
         page.section("The log", "" if len(history) else f"The policy is {UNTRIED}.")
         page.table(None, run.origin.notes)
-    if not len(history):
-        return
-    last, tiles = history[-tenth(history) :], []
-    if len(evaluation):
-        fresh = counted(len(evaluation), "fresh episode")
-        tiles.append(("The policy earns", mean_and_error(evaluation), f"over {fresh}"))
-    else:
-        tiles.append(("Return", number(last.mean), f"in the last {counted(len(last), 'episode')}"))
-    work = f"{counted(int(history.lengths.sum()), 'step')}, {run.cpu_seconds:.1f} CPU seconds"
-    tiles.append(("Trained for", counted(len(history), "episode"), work))
-    if has_unknowns := history.unknown_steps.any():
-        at_first = f"at the end; {unknown_share(history[: len(last)]):.0%} at first"
-        tiles.append(("Unknown steps", f"{unknown_share(last):.0%}", at_first))
-    if certificate := findings.certificate:
-        bounds = " to ".join(dict.fromkeys(bounds_text(certificate.lower, certificate.upper)))
-        note = f"with {100 * (1 - certificate.delta):g}% confidence"
-        tiles.append(("Certified", bounds, note + ", from one start" * certificate.one_start))
-    page.facts(tiles)
-    page.section("How it learned")
-    caption = "Exploration included."
-    if (window := curves.default_window(len(history))) > 1:
-        caption += f" Dots are episodes, and the line averages the last {window:,}."
-    page.figure(plots.plot_learning(history), "learning", caption)
-    if has_unknowns:
-        caption = "Steps whose result the agent could not predict when it took them."
-        page.figure(plots.plot_unknown(history), "unknown", caption)
+    if len(history):
+        verdict.add_learning(page, history, run.evaluation)
+    verdict.add_promises(page, run, findings, certificates)
+    if len(history):
+        verdict.add_safety(page, run, has_limits)
 
 
-def _add_maps(page: Page, cut: cuts.Cut, surveys: dict[int, cuts.Survey], key: maps.Key) -> None:
+def _add_episodes(page: Page, traces: Traces, view: View) -> None:
+    words = "The policy made no forecast of what its steps would lead to."
+    if traces.known:
+        words = (
+            f"On {traces.known / traces.steps:.0%} of the {traces.steps:,} fresh steps, the policy "
+            "forecast a range for the next observation. Every column then fell inside it on "
+            f"{traces.held / traces.known:.0%}."
+            + " On the other steps it did not know, or the fallback acted; those are shaded."
+            * (traces.known < traces.steps)
+        )
+    page.section("What does it do?", words)
+    caption = "Blue is what was observed, and green the action then taken."
+    if view.action_names and len(traces.action_names) == 1:
+        caption += f" From the lowest, the actions are: {', '.join(view.action_names)}."
+    timelines.add_timelines(page, traces, view.columns, caption)
+
+
+def _add_maps(
+    page: Page, run: Run, cut: cuts.Cut, surveys: dict[int, cuts.Survey], key: maps.Key
+) -> None:
+    if len(seen := run.sample.observations):
+        key = replace(key, start=seen[0], endings=run.sample.endings)
+    words = "For each state: the agent's guess of the return that is left, and its best action."
+    if key.has_support:
+        words += " Grey is where it has no data."
+    if any(found.known.any() for found in surveys.values()):
+        words += " A dot is a promise: the value of that state is known."
+    is_first = not (run.traces and len(run.history))
+    page.section(f"{'What does it do, and w' if is_first else 'W'}here does it not know?", words)
     kinds = [kind for kind in maps.TITLES if key.has_support or kind != "known"]
     figures = {k: [maps.draw_map(k, cut, found, key) for found in surveys.values()] for k in kinds}
-    caption = f"{cut.note} Estimates are guesses"
-    if key.has_support:
-        caption += "; only a white dot is a promise. Grey marks where the agent has no data"
     labels = [f"after {counted(k, 'episode')}" if k else "from the log" for k in surveys]
-    page.slider(labels, figures, f"{caption}.")
-
-
-def _usual_names(env: str, agent: Agent) -> Sequence[str] | None:
-    fitting = (names for start, names in _ACTION_NAMES.items() if env.startswith(start))
-    return next((names for names in fitting if len(names) == agent.task.actions.count), None)
+    page.slider(labels, figures, cut.note)
 
 
 def _settings(run: Run) -> dict[str, Any]:

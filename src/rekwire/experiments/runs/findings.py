@@ -56,10 +56,11 @@ class Findings:
     certificate: Certificate | None = None
     obstacle: str = "Only rekwire's own agents give certificates."
     structure: str = ""  # in words, if the agent has found any
+    start: str = ""  # the observation that the values are of
 
     @classmethod
     def of(cls, agent: Any, start: Any) -> "Findings":
-        """Ask `agent`, which is unchanged, about the observation `start`."""
+        """Ask `agent`, which is unchanged, about the observation `start`, if there is one."""
         name, objective = describe(agent)
         if not isinstance(agent, Agent):
             return cls(name)
@@ -69,10 +70,14 @@ class Findings:
             certificate, obstacle = None, str(error)
             if not (agent.refuted or agent.task.observations.countable):
                 obstacle = "A certificate needs integer observations."
-        answers = agent.estimate(start), agent.value_interval(start), agent.value(start)
         words = agent.describe() if isinstance(agent, KwikRmax) else ""
         structure = words if "\n" in words else ""  # a lone line says that there is none
-        return cls(name, objective, *answers, certificate, obstacle, structure)
+        if start is None:
+            return cls(name, objective, certificate=certificate, obstacle=obstacle)
+        answers = agent.estimate(start), agent.value_interval(start), agent.value(start)
+        numbers = [f"{x:.6g}" for x in agent.task.observations.vector(start)]
+        place = ", ".join(numbers[:6] + ["..."] * (len(numbers) > 6))
+        return cls(name, objective, *answers, certificate, obstacle, structure, place)
 
     def start_in_words(self) -> str:
         """What is known of the best return from the start."""

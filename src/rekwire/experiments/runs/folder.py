@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from rekwire.bounds.proof import Proof
 from rekwire.core import checks
 from rekwire.core.errors import BadValueError
 from rekwire.core.files import InUseError, PathLike, move
@@ -18,12 +19,14 @@ from rekwire.experiments.runs import outputs
 from rekwire.experiments.runs.factories import is_harmless
 from rekwire.experiments.runs.observation_sample import ObservationSample
 from rekwire.experiments.runs.settings import Settings, quoted, table, text
+from rekwire.experiments.runs.traces import Traces
 from rekwire.running.history import History
 from rekwire.storage import archive
 
 AGENT_FILE = "agent.rekwire"
 NEWER_FILE = "agent.newer.rekwire"  # the checkpoint, while AGENT_FILE cannot be replaced
 MAX_SNAPSHOT_BYTES = 256 * 2**20
+_PROOF_KEYS = "steps", "return_range", "delta"
 _SNAPSHOT = re.compile(r"([0-9]{9})\.rekwire")
 
 
@@ -58,6 +61,8 @@ class Run:
     versions: dict[str, str] = field(default_factory=outputs.versions)
     earlier: list[Settings] = field(default_factory=list)  # before `until_gap` was changed
     origin: Origin | None = None
+    proof: Proof | None = None  # of the evaluation
+    traces: Traces | None = None  # of the evaluation
 
     @classmethod
     def open(cls, folder: PathLike) -> Self:
@@ -80,6 +85,10 @@ class Run:
                 earlier=[Settings(**settings) for settings in saved["earlier"]],
             )
             run.sample.restore(saved["sights"])
+            if proof := saved.get("proof"):
+                run.proof = _restored_proof(proof, run.evaluation)
+            if traces := saved.get("traces"):
+                run.traces = Traces.restored(traces)
             if origin := saved.get("origin"):
                 notes = [(str(label), str(note)) for label, note in origin["notes"]]
                 run.origin = Origin(str(origin["log"]), str(origin["command"]), notes)
@@ -154,6 +163,8 @@ class Run:
             "versions": self.versions,
             "earlier": [settings.state() for settings in self.earlier],
             "origin": self.origin and self.origin._asdict(),
+            "proof": self.proof and {key: getattr(self.proof, key) for key in _PROOF_KEYS},
+            "traces": self.traces and self.traces.state(),
         }
         usual, newer = self.path / AGENT_FILE, self.path / NEWER_FILE
         try:
@@ -222,6 +233,14 @@ def history_state(history: History) -> dict[str, Any]:
     episodes: dict[str, Any] = {"returns": history.returns, "lengths": history.lengths}
     episodes |= {"terminated": history.terminated, "unknown_steps": history.unknown_steps}
     return episodes | {"violations": history.violations, "fallback_steps": history.fallback_steps}
+
+
+def _restored_proof(saved: Any, evaluation: History) -> Proof:
+    steps, ends, delta = (saved[key] for key in _PROOF_KEYS)
+    ends = None if ends is None else checks.interval("return_range", ends)
+    return Proof(
+        evaluation.returns, checks.whole("steps", steps), ends, checks.probability("delta", delta)
+    )
 
 
 def restored_history(saved: Any) -> History:

@@ -1,5 +1,6 @@
 """What a run saw of its environment, kept so that a report can draw maps without making one."""
 
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -12,6 +13,7 @@ from rekwire.core.saveable import FINITE, Saveable, State, saved_array
 from rekwire.core.spaces import Columns
 
 _KEPT = 2048
+_MOST_ENDINGS = 256
 _MAX_WIDTH = 2048
 
 
@@ -24,6 +26,7 @@ class ObservationSample(Saveable):
         self.width = 0  # of the grid that a single integer observation numbers, if known
         self._seen, self._stride = 0, 1
         self._rows: list[Floats] = []
+        self.endings: dict[tuple[float, ...], float] = {}  # where episodes ended, and for what pay
 
     @property
     def observations(self) -> Floats:
@@ -34,7 +37,7 @@ class ObservationSample(Saveable):
         """Count an observation, and keep it if its turn has come."""
         if self._seen % self._stride == 0:
             if self._rows and len(self._rows[0]) != columns.size:  # from a damaged file
-                self._rows = []
+                self._rows, self.endings = [], {}
             try:
                 self._rows.append(columns.vector(observation))
             except BadValueError:  # the agent is about to say so
@@ -42,6 +45,13 @@ class ObservationSample(Saveable):
             if len(self._rows) >= _KEPT:
                 self._rows, self._stride = self._rows[::2], 2 * self._stride
         self._seen += 1
+
+    def end(self, before: Any, after: Any, reward: Any, columns: Columns) -> None:
+        """Note the step that ended an episode, unless it stayed where it was, as in Blackjack."""
+        if len(self.endings) < _MOST_ENDINGS:
+            with suppress(BadValueError):  # the agent is about to say so
+                if ((place := columns.vector(after)) != columns.vector(before)).any():
+                    self.endings[tuple(place.tolist())] = checks.reward(reward)
 
     def watch(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         """`env`, with its observations added here."""
@@ -55,7 +65,8 @@ class ObservationSample(Saveable):
         self.width = width if type(width) is int and 0 < width <= _MAX_WIDTH else 0
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"rows": self.observations}
+        endings = [(*place, reward) for place, reward in self.endings.items()]
+        return super().state() | {"rows": self.observations, "endings": np.array(endings).ravel()}
 
     def restore(self, state: State) -> None:
         super().restore(state)
@@ -64,6 +75,9 @@ class ObservationSample(Saveable):
         rows = saved_array("rows", state["rows"], float, (None, None), FINITE)
         step = 1 + len(rows) // _KEPT  # above 1 if it was saved with a larger `_KEPT`
         self._rows, self._stride = list(rows[::step]) if rows.size else [], step * self._stride
+        endings = saved_array("endings", state.get("endings", np.zeros(0)), float, (None,), FINITE)
+        for *place, reward in endings.reshape(-1, rows.shape[1] + 1)[:_MOST_ENDINGS].tolist():
+            self.endings[tuple(place)] = reward
 
 
 class _Watched(gymnasium.ObservationWrapper[Any, Any, Any]):
@@ -73,4 +87,11 @@ class _Watched(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: Any) -> Any:
         self._sample.add(observation, self._columns)
+        self._latest = observation
         return observation
+
+    def step(self, action: Any) -> Any:
+        before, result = self._latest, super().step(action)
+        if result[2]:
+            self._sample.end(before, result[0], result[1], self._columns)
+        return result

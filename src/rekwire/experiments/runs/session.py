@@ -16,13 +16,14 @@ from rekwire.core import checks
 from rekwire.core.errors import BadValueError
 from rekwire.core.files import InUseError, PathLike
 from rekwire.core.objective import Range
-from rekwire.core.random import ENV_SEEDS
+from rekwire.core.random import derive_seeds
 from rekwire.core.task import Task
 from rekwire.experiments.runs import outputs
 from rekwire.experiments.runs.factories import full_id, make_agent, make_env, named_functions
 from rekwire.experiments.runs.findings import Findings, describe, number
 from rekwire.experiments.runs.folder import AGENT_FILE, Run, checkpoint_file, holds_run
 from rekwire.experiments.runs.settings import Settings, quoted
+from rekwire.experiments.runs.traces import Recorder, recorder_for
 from rekwire.running import fused
 from rekwire.running.history import Evaluation, History, Interrupted
 from rekwire.running.progress import patient_interrupt, progress_bar
@@ -171,10 +172,15 @@ class Session:
         if evaluation is None:
             evaluation = default_evaluation(self.env, len(run.history))
         if evaluation not in (0, len(run.evaluation)):
-            run.evaluation = self.evaluate(evaluation, run.settings.seed, progress=progress)
+            recorder = recorder_for(self.agent) if run.folder else None
+            found = self.evaluate(
+                evaluation, run.settings.seed, progress=progress, on_step=recorder
+            )
+            run.evaluation, run.proof = found, found.proof
+            run.traces = recorder.traces if recorder else None
         if run.folder:
             if not len(run.sample.observations):
-                run.sample.watch(self.env).reset(seed=run.settings.seed % ENV_SEEDS)
+                run.sample.watch(self.env).reset(seed=self._first_seed())
             run.checkpoint(self.agent)
             run.export()
 
@@ -186,22 +192,30 @@ class Session:
         delta: float | None = None,
         progress: bool | None = None,
         limits: Any = None,
+        on_step: Recorder | None = None,
     ) -> Evaluation:
         """Fresh episodes of the policy. What the run declared holds only on its own environment."""
         options: dict[str, Any] = {"return_range": return_range, "delta": delta, "limits": limits}
-        found = evaluate(self.agent, self.env, episodes, seed, progress=progress, **options)
+        found = evaluate(
+            self.agent, self.env, episodes, seed, progress=progress, on_step=on_step, **options
+        )
         if self._is_moved and return_range is None:
             proof = found.proof
             return replace(found, proof=Proof(proof.returns, proof.steps, None, proof.delta))
         return found
 
     def findings(self) -> Findings:
-        """What the agent knows of the state that the run's seed starts in."""
+        """What the agent knows of the run's first start, which the report speaks of too."""
         if self._is_moved:
             obstacle = "The agent's promises are about the environment that it was trained on."
             name, objective = describe(self.agent)
             return Findings(name, objective, obstacle=obstacle)
-        return Findings.of(self.agent, self.env.reset(seed=self.run.settings.seed % ENV_SEEDS)[0])
+        if isinstance(self.agent, Agent) and len(seen := self.run.sample.observations):
+            return Findings.of(self.agent, self.agent.task.observations.value(seen[0]))
+        return Findings.of(self.agent, self.env.reset(seed=self._first_seed())[0])
+
+    def _first_seed(self) -> int:
+        return int(derive_seeds(self.run.settings.seed, "train", 0, 1)[0])
 
     def _learn(self, progress: bool | None) -> None:
         run, agent, settings = self.run, self.agent, self.run.settings
@@ -254,6 +268,7 @@ class Session:
                 History.join([run.history, *self._played]),
                 History.blank(0),
             )
+            run.proof = run.traces = None
             run.cpu_seconds += now - self._clock
         self._played, self._clock = [], now
 

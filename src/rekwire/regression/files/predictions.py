@@ -2,7 +2,10 @@
 
 import csv
 import io
+import json
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,10 +14,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rekwire.core.arrays import Floats
+from rekwire.core.files import replacing
 from rekwire.regression.forecasts import Forecasts
 from rekwire.tables.table import Chunk
 
 HEADER = ("line", "actual", "prediction", "low", "high", "estimate", "half_width", "reason")
+_TERMS: dict[str, Any] = {
+    "target": str,
+    "confidence": float,
+    "tolerance": float | None,
+    "rows": int,
+    "answered": int,
+}
 
 
 def write_header(out: BinaryIO, kept: Sequence[str]) -> None:
@@ -37,6 +48,22 @@ def write_rows(out: BinaryIO, chunk: Chunk, y: Floats, forecasts: Forecasts) -> 
     arrays += map(_inert, chunk.texts.values())
     table = pa.table(arrays, [*HEADER, *chunk.texts])
     pyarrow.csv.write_csv(table, out, pyarrow.csv.WriteOptions(include_header=False))
+
+
+def write_terms(out: Path, result: dict[str, Any]) -> None:
+    """Note beside the predictions what they are of and what they promise, for the report."""
+    if not (path := Path(f"{out}.json")).exists() or read_terms(out):
+        with replacing(path) as file:
+            file.write(json.dumps({key: result[key] for key in _TERMS}).encode())
+
+
+def read_terms(out: Path) -> dict[str, Any]:
+    """What `write_terms` noted; nothing if the file is missing, or is someone else's."""
+    with suppress(OSError, ValueError, RecursionError), Path(f"{out}.json").open("rb") as file:
+        terms = json.loads(file.read(2**16))
+        if isinstance(terms, dict) and terms.keys() == _TERMS.keys():
+            return terms if all(isinstance(terms[k], kind) for k, kind in _TERMS.items()) else {}
+    return {}
 
 
 def _inert(texts: Any) -> Any:
