@@ -13,7 +13,7 @@ from own_code import Steady, corridor
 
 import rekwire
 from rekwire.experiments import plot_tradeoff, report
-from rekwire.experiments.reports import run_page
+from rekwire.experiments.reports import run_page, verdict
 from rekwire.experiments.reports.comparison_page import comparison_page
 from rekwire.experiments.reports.page import Page
 from rekwire.experiments.reports.predictions import predictions_page
@@ -176,6 +176,14 @@ def test_page_and_command_speak_of_the_same_start_and_proof(undrawn, monkeypatch
     assert f"start state ({start}), the best possible return is {value}." in text
     assert re.search(r"Proof (.*) Saved", printed)[1] in text
     assert f"(first start: {start})" in " ".join(said(line).split())
+
+
+@pytest.mark.parametrize(("gain", "answer"), [(5, "Yes."), (-5, "No."), (0.5, "No gain stands")])
+def test_whether_it_learned_is_answered(undrawn, gain, answer):
+    before, after = rekwire.History.blank(1), rekwire.History.blank(10)
+    after.returns[:] = gain + np.resize([-1, 1], 10)
+    verdict.add_learning(page := Page("plant"), before, after)
+    assert f"Did it learn? {answer}" in words(page)
 
 
 def test_sarsa_is_not_told_to_declare_a_range():

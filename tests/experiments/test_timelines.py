@@ -53,7 +53,11 @@ def test_the_best_the_first_and_the_worst_are_kept_and_all_are_counted():
 def test_each_mark_stands_at_its_step():
     ax = strips(recorded(rewards=(1, 1, 1)))["c1"]
     lines = {line.get_label(): line.get_xydata() for line in ax.lines}
-    assert lines["past the limit"][:, 0].tolist() == lines["outside it"][:, 0].tolist() == [10]
+    assert (
+        lines["past the limit"][:, 0].tolist()
+        == lines["outside the forecast"][:, 0].tolist()
+        == [10]
+    )
     assert (lines["limit"][0, 1], lines["alarm"][0, 0]) == (2, 8)
     spans = {
         shape.get_label(): [

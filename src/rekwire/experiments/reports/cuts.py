@@ -38,12 +38,14 @@ class Cut:
     dims: tuple[int, int]  # the columns along x and y; the stage counts as the last
     is_wrapped: bool = False  # one integer, in rows like a page of text
 
-    def place(self, observation: ArrayLike) -> tuple[float, float]:
-        """Where an observation lies, as (x, y); the stage is taken as 0."""
+    def place(self, observation: ArrayLike) -> tuple[float, float] | None:
+        """Where an observation lies, as (x, y), at stage 0; None if it is off the cut."""
         point: list[float] = np.append(observation, 0).tolist()
+        corner: list[float] = [*self.states[0, 0].tolist(), 0]
         if self.is_wrapped:
-            return divmod(point[0] - float(self.states[0, 0, 0]), len(self.x))[::-1]
-        return point[self.dims[0]], point[self.dims[1]]
+            return divmod(point[0] - corner[0], len(self.x))[::-1]
+        is_off = np.delete(np.not_equal(point, corner), self.dims).any()
+        return None if is_off else (point[self.dims[0]], point[self.dims[1]])
 
 
 @dataclass(frozen=True)

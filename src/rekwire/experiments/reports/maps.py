@@ -138,9 +138,9 @@ def _draw_landmarks(figure: Figure, ax: Axes, cut: Cut, key: Key, blank: Bools) 
         return
     size, ended = min(13, 110 / max(blank.shape)), np.full(blank.shape, np.nan)
     for ending, reward in key.endings.items():
-        x, y = cut.place(ending)
-        cell = np.abs(cut.y - y).argmin(), np.abs(cut.x - x).argmin()
-        ended[cell] = np.fmax(ended[cell], reward)
+        if place := cut.place(ending):
+            cell = np.abs(cut.y - place[1]).argmin(), np.abs(cut.x - place[0]).argmin()
+            ended[cell] = np.fmax(ended[cell], reward)
     rewards = ended[np.isfinite(ended)]
     best = ended == (rewards.max() if len(set(rewards)) > 1 else np.nan)
     _paint(ax, cut, np.where(blank, ended, np.nan), ListedColormap([_ENDED]), (0, 1))
@@ -149,9 +149,8 @@ def _draw_landmarks(figure: Figure, ax: Axes, cut: Cut, key: Key, blank: Bools) 
         "markeredgecolor": PALETTE[1],
         "markeredgewidth": 2,
     }
-    marks = ax.plot(
-        *cut.place(key.start), "s", markersize=max(8, 1.4 * size), label="start", **ring
-    )
+    ring |= {"markersize": max(8, 1.4 * size), "label": "start"}
+    marks = ax.plot(*start, "s", **ring) if (start := cut.place(key.start)) else []
     for where, marker, label, colour in (
         (np.isfinite(ended) & ~best, "X", "an ending", _MARK["markerfacecolor"]),
         (best, "*", "the best-paid ending", _PAID),
@@ -160,6 +159,8 @@ def _draw_landmarks(figure: Figure, ax: Axes, cut: Cut, key: Key, blank: Bools) 
             style = _MARK | {"markerfacecolor": colour, "label": label}
             style["markersize"] = max(6, size) * (1.4 if marker == "*" else 1)
             marks += _mark(ax, cut, where, marker, **style)
+    if not marks:
+        return
     options: dict[str, Any] = {"fontsize": 9, "columnspacing": 0.8, "handletextpad": 0.2}
     legend = figure.legend(handles=marks, loc="lower center", ncols=3, borderpad=0, **options)
     for handle in legend.get_lines():

@@ -64,7 +64,9 @@ def run_page(run: Run, callables: dict[str, Any], view: View) -> Page:
         if seen.size and seen.shape[1] != observations.size:
             raise BadValueError(f"{run.path} is damaged: its observations are not the agent's.")
         if view.dims or observations.size <= MOST_MAPPED:
-            cut = cuts.chart(agent, view.dims, view.stage, seen, run.sample.width, names)
+            # What is not shown is held at its median, where most of the data lies.
+            rows = np.vstack([np.sort(seen, axis=0)[len(seen) // 2], seen]) if len(seen) else seen
+            cut = cuts.chart(agent, view.dims, view.stage, rows, run.sample.width, names)
         findings = Findings.of(agent, observations.value(seen[0]) if len(seen) else None)
         page.subtitle = f"{findings.agent}, maximising the {findings.objective}."
         for episodes, past, is_framed in _past(run, agent, callables, findings, cut):

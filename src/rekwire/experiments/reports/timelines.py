@@ -1,7 +1,6 @@
 """Episodes against time: a strip for each column and action, with limits and forecasts."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from rekwire.experiments.reports.drawing import FAINT, PALETTE, count_axis, styl
 from rekwire.experiments.reports.page import Page
 from rekwire.experiments.runs.traces import Trace, Traces
 
-_MOST_COLUMNS, _MOST_ACTIONS, _STRIPS_IN_A_FIGURE = 20, 8, 4
+_MOST_COLUMNS, _MOST_ACTIONS, _IN_A_FIGURE = 20, 8, 4
 _CLOSE_UP = 100  # steps; many more blur into an envelope
 _BLUE, _RED, _GREEN, _PINK, _AMBER, _SKY = PALETTE[:6]
 
@@ -77,8 +76,7 @@ def _chosen(traces: Traces, wanted: Sequence[str] | None) -> tuple[list[int], li
 
 
 def _split(strips: list[_Strip]) -> list[list[_Strip]]:
-    count = math.ceil(len(strips) / _STRIPS_IN_A_FIGURE)
-    return [strips[k * len(strips) // count : (k + 1) * len(strips) // count] for k in range(count)]
+    return [strips[k : k + _IN_A_FIGURE] for k in range(0, len(strips), _IN_A_FIGURE)]
 
 
 @styled
@@ -107,7 +105,8 @@ def _draw(traces: Traces, trace: Trace, strips: list[_Strip], span: tuple[int, i
             ax.plot(edges, held, drawstyle="steps-post", color=colour, linewidth=_width(span))
         else:
             _draw_column(ax, traces, trace, strip.column, span)
-        ax.set_title(textwrap.fill(strip.name, 30, max_lines=1), fontsize=10.5, pad=4)
+        name = strip.name if len(strip.name) <= 28 else f"{strip.name[:16]}…{strip.name[-11:]}"
+        ax.set_title(name, fontsize=10.5, pad=4)
         ax.set_xlim(span)
         ax.yaxis.set_major_locator(MaxNLocator(3))
         ax.yaxis.set_major_formatter(lambda value, _: f"{value:.6g}")
@@ -134,7 +133,7 @@ def _draw_column(
     values, limits = trace.observations[at, column], traces.limits[:, column]
     low, high = trace.low[steps, column], trace.high[steps, column]
     is_long = len(at) > 2 * _CLOSE_UP + 1
-    ax.plot(at, values, color=_BLUE, linewidth=_width(span), rasterized=is_long)
+    ax.plot(at, values, color=_BLUE, linewidth=_width(span))
     # A limit or a forecast that is far away would flatten the curve, so it stays out of view.
     reach = 3 * np.ptp(values) or np.inf
     ends = np.concatenate([values, limits, low, high])
@@ -149,8 +148,15 @@ def _draw_column(
         missed = _missed(trace)[steps, column]
         if missed.any():
             points = at[1:][missed], values[1:][missed]
-            ax.plot(*points, "o", color=_RED, markersize=3, markeredgewidth=0, label="outside it")
-        notes.append(f"{missed.sum():,} of {known.sum():,} outside")
+            ax.plot(
+                *points,
+                "o",
+                color=_RED,
+                markersize=3,
+                markeredgewidth=0,
+                label="outside the forecast",
+            )
+        notes.append(f"forecast held {100 * (known & ~missed).sum() // known.sum()}%")
     for limit, sign in zip(limits, "≥≤", strict=True):
         if math.isfinite(limit):
             ax.axhline(limit, color=_RED, linewidth=1, linestyle=(0, (4, 2)), label="limit")

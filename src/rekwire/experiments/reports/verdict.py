@@ -53,10 +53,13 @@ def add_learning(page: Page, history: History, evaluation: History) -> None:
             f"{counted(len(first), 'episode')}, and {number(last.mean)} in the last {len(last):,}."
         )
     if len(evaluation):
-        words += (
-            f" The final policy earns {number(evaluation.mean)}. It does not explore, so it can "
-            "lie well above the curve."
-        )
+        words += f" The final policy, which does not explore, earns {number(evaluation.mean)}."
+    if len(evaluation) > 1:
+        gain = evaluation.mean - first.mean
+        spread = max(first.returns.std(), evaluation.returns.std())
+        noise = spread * (1 / len(first) + 1 / len(evaluation)) ** 0.5 + 1e-9 * abs(first.mean)
+        answer = "Yes" if gain > 0 else "No"
+        words = f"{answer if abs(gain) > 2 * noise else 'No gain stands out from chance'}. {words}"
     page.section("Did it learn?", words)
     caption = "A return is the sum of an episode's rewards."
     if (window := curves.default_window(len(history))) > 1:
@@ -135,7 +138,11 @@ def add_safety(page: Page, run: Run, has_limits: bool) -> None:
         words.append(f"The fallback took {' and '.join(shares)}.")
     page.section("How safe is it?", " ".join(words))
     if has_limits:
-        page.figure(plots.plot_violations(history), "violations", "In training.")
+        page.figure(
+            plots.plot_violations(history),
+            "violations",
+            "By episode of training. A green dot is one that kept the limits.",
+        )
     if has_fallback:
         caption = "Steps of training on which your own controller acted."
         page.figure(plots.plot_fallback(history), "fallback", caption)

@@ -75,7 +75,9 @@ class Findings:
         if start is None:
             return cls(name, objective, certificate=certificate, obstacle=obstacle)
         answers = agent.estimate(start), agent.value_interval(start), agent.value(start)
-        numbers = [f"{x:.6g}" for x in agent.task.observations.vector(start)]
+        numbers = [
+            f"{x:.{12 if x.is_integer() else 3}g}" for x in agent.task.observations.vector(start)
+        ]
         place = ", ".join(numbers[:6] + ["..."] * (len(numbers) > 6))
         return cls(name, objective, *answers, certificate, obstacle, structure, place)
 
