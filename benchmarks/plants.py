@@ -51,6 +51,18 @@ class StirredTank(gymnasium.Env[Any, Any]):
         return self.np_random.normal(state, self.noise), float(reward), False, False, {}
 
 
+class ReactorPi:
+    """A PI controller for the reactors. Gains of (40, 4) suit the noisy one, and (15, 1) lag."""
+
+    def __init__(self, gain: float, integral_gain: float) -> None:
+        self.gains, self.integral = (gain, integral_gain), 0.0
+
+    def __call__(self, observation: Any, stage: int) -> Any:
+        error = 0.15 * observation[0] - 0.05 * observation[2]  # of the concentration, in mol/l
+        self.integral = np.clip(self.integral * bool(stage) + self.gains[1] * error, -1, 1)
+        return np.clip([self.gains[0] * error + self.integral], -1, 1)
+
+
 def stepped_reactor() -> Any:
     return TimeLimit(StirredTank([0.85, 0.9, 0.87], [0.8, 330], 0, 0), 59)
 
@@ -68,6 +80,19 @@ def motor(name: str = "Cont-CC-PermExDc-v0") -> Any:
     import gym_electric_motor
 
     return TimeLimit(gym_electric_motor.make(name, visualization=()), 200)
+
+
+class MotorPi:
+    """PI on the current, and the back EMF fed forward. (0.5, 0.1) is tuned; (0.1, 0.005) lags."""
+
+    def __init__(self, gain: float, integral_gain: float) -> None:
+        self.gains, self.integral = (gain, integral_gain), 0.0
+
+    def __call__(self, observation: Any, stage: int) -> Any:
+        readings, reference = observation
+        error = reference[0] - readings[2]
+        self.integral = self.integral * bool(stage) + self.gains[1] * error
+        return np.clip([self.gains[0] * error + self.integral + 1.1 * readings[0]], -1, 1)
 
 
 def supply_chain() -> Any:

@@ -12,5 +12,7 @@ def auto_agent(env: Any, **options: Any) -> KwikRmax:
     Printing the agent says which model and planner were chosen, and so does the log.
     """
     agent = KwikRmax(env, **options)
+    if agent.realtime:
+        agent.planner.prepare()
     logging.getLogger("rekwire").info("auto_agent chose %r", agent)
     return agent

@@ -242,8 +242,7 @@ class KwikRmax(Agent):
         return guess
 
     def _support(self, state: Floats, stage: int, mask: Bools) -> float:
-        self._steering[1].catch_up()
-        return self._steering[0].support(state, stage, mask)
+        return self._steering[1].support(state, stage, mask)
 
     def _interval(self, state: Floats, stage: int, mask: Bools) -> tuple[float, float]:
         if self._tightening or not self._assumptions.steps_are_plain:

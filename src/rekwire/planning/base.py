@@ -88,8 +88,12 @@ class Planner(Saveable, ABC):
     def notice_logs(self) -> None:
         """Called after the last step of a log."""
 
-    def catch_up(self) -> None:
-        """Called before the model is asked anything, in case a load left work undone."""
+    def prepare(self) -> None:
+        """Called once for a new `realtime` agent, to compile what its steps will need."""
+
+    def support(self, state: Floats, stage: int, mask: Bools) -> float:
+        """How well the data covers a state, from 0 to 1."""
+        return self.model.support(state, stage, mask)
 
     @abstractmethod
     def recommend(self, state: Floats, stage: int, mask: Bools) -> Choice:

@@ -13,11 +13,13 @@ from rekwire.core.spaces import Choice
 from rekwire.core.threads import one_thread
 from rekwire.core.transition import Transition
 from rekwire.models.base import Model
-from rekwire.models.continuous import coverage, fitting, settings
+from rekwire.models.continuous import fitting, settings
+from rekwire.models.continuous.alarm import ChangeTest
 from rekwire.models.continuous.encoding import ActionCoding, Coordinates
-from rekwire.models.continuous.ensemble import Ensemble, new_weights, passes, straying
-from rekwire.models.continuous.exogenous import exogenous_columns
+from rekwire.models.continuous.ensemble import Ensemble, Units, new_weights
+from rekwire.models.continuous.exogenous import decide_rewards, exogenous_columns
 from rekwire.models.continuous.fitting import Examples, singles
+from rekwire.models.continuous.forecaster import Forecaster, fit_forecaster
 from rekwire.models.continuous.scales import Scales, saturation
 from rekwire.models.continuous.steps import LOGGED, Strides, Trajectories
 from rekwire.models.continuous.time_scales import choose_memory, choose_stride
@@ -25,7 +27,6 @@ from rekwire.stats.soap import Optimiser, new_optimiser
 
 MAX_COLUMNS = 256
 MAX_ACTIONS = 512
-_ACTIONS_ASKED = 8  # by `support`
 
 
 class FittedEnsemble(NamedTuple):
@@ -36,15 +37,14 @@ class FittedEnsemble(NamedTuple):
     scales: Scales
     residuals: Floats
     reward_unit: Floats  # fixed at the first fit, to keep rewards within 32 bits
-    gap: Floats  # the usual one between visited observations
 
 
 class Dynamics(Model):
     """Learns motion, reward and ending with an ensemble of networks, and has no settings.
 
     Scales, how many steps to simulate as one, and how many earlier ones to remember all come from
-    the data. It passes where its members disagree. That steers exploration and gives `support`, but
-    is no guarantee, so an agent with this model calls no value known.
+    the data. The members' disagreement steers exploration, and a calibrated forecaster gives
+    `support`. Neither is a guarantee, so an agent with this model calls no value known.
     """
 
     takes_free_actions = takes_reward = simulates = True
@@ -71,6 +71,7 @@ class Dynamics(Model):
         self.fitted = self._tested = 0  # steps, at the latest fit and the latest test of memory
         self.stride, self.memory = 1, 0
         self.unfitted = False  # the rows came from a file that had no fit for them
+        self._forecaster: tuple[int, Forecaster | None] = 0, None  # and the steps that it has seen
 
     @property
     def coordinates(self) -> Coordinates:
@@ -78,6 +79,19 @@ class Dynamics(Model):
         assert self.fit is not None
         centre, unit, _ = self.fit.scales.observations
         return Coordinates(centre, unit, self.stride, self.memory)
+
+    @property
+    def forecaster(self) -> Forecaster | None:
+        """That of the latest fit. It takes no training, so it is never saved."""
+        if self._forecaster[0] != self.fitted:
+            rows, reach = (self.steps.outdated, self._fitted_rows), (self.memory + 1) * self.stride
+            with one_thread():
+                self._forecaster = self.fitted, fit_forecaster(self.steps, *rows, reach)
+        return self._forecaster[1]
+
+    @property
+    def _fitted_rows(self) -> int:
+        return max(len(self.steps) - (self.steps.total - self.fitted), 0)
 
     @property
     def has_endings(self) -> bool:
@@ -110,25 +124,28 @@ class Dynamics(Model):
         self.steps.append(step, LOGGED, step.terminated)
 
     def knows(self, state: Floats, stage: int, action: Choice) -> bool:
-        features = self.coding.features(self.task.actions.settle(action)[1][None])
-        return (
-            bool(self.fit) and self._coverage(self.live_state(state, stage), stage, features) > 0.5
-        )
+        return self._support(state, action) > 0.5
 
-    def support(self, state: Floats, stage: int, mask: Bools) -> float:
-        """1 where the members agree on an action that was taken, and 0 well past the data."""
-        if self.fit is None:
+    def support(self, state: Floats, stage: int, mask: Bools, action: Choice = 0) -> float:
+        """Above a half where the forecaster knows the result of `action`."""
+        return self._support(state, action)
+
+    def _support(self, state: Floats, action: Choice) -> float:
+        if (forecaster := self.forecaster) is None:
             return 0.0
-        rows = np.linspace(0, len(self.steps) - 1, _ACTIONS_ASKED).astype(int)
-        rested = self.coordinates.latest([state], [], self.coding.size)
-        return self._coverage(rested, stage, self.steps.actions[rows])
+        features = self.coding.features(self.task.actions.settle(action)[1][None])[0]
+        with np.errstate(all="ignore"):
+            past = self.steps.live_past(0, forecaster.basis.lags)  # support is of the present
+            window = forecaster.basis.window(np, state, features, past)
+            return float(np.nan_to_num(forecaster.forecast(np, window).support))
 
     def visited(self) -> Floats:
         """A sample of the observations seen, in the latest fit's coordinates."""
         steps = self.steps
-        arrivals = coverage.spread_out(steps.after, settings.VISITED * 3 // 4)
-        starts = coverage.spread_out(steps.before[steps.depths == 0], settings.VISITED // 4)
-        return self.coordinates.scaled(np.vstack([arrivals, starts]))
+        arrivals = _spread_out(steps.after, settings.VISITED * 3 // 4)
+        starts = _spread_out(steps.before[steps.depths == 0], settings.VISITED // 4)
+        visited: Floats = self.coordinates.scaled(np.vstack([arrivals, starts]))
+        return visited
 
     def replay(self, rows: Ints, strides: int) -> Floats | None:
         """Where exogenous columns went in each stride from `rows`, if there are any; else NaN."""
@@ -144,13 +161,15 @@ class Dynamics(Model):
 
     def live_state(self, observation: Floats, stage: int) -> Floats:
         """The state in the episode under way, with the steps before it."""
-        earlier, actions = self.steps.lead_up(stage, self.memory * self.stride)
-        return self.coordinates.latest([*earlier, observation], actions, self.coding.size)
+        frame = self.coordinates
+        state: Floats = frame.states(np, observation, self.steps.live_past(stage, frame.reach))
+        return state
 
     def refit(self, effort: float, rng: np.random.Generator) -> Examples:
         """Fit to the steps so far, with `effort` steps' worth of work. Give the sample it used."""
         previous, shape = self.fit, (self.stride, self.memory)
         with one_thread():
+            self._notice_change()
             self._choose_time_scales(rng)
         is_new = previous is None or shape != (self.stride, self.memory)
         sample, integers = self.steps.strides(self.stride, rng), self.integers
@@ -176,18 +195,17 @@ class Dynamics(Model):
             weights, optimiser = start.ensemble.weights, start.optimiser
         ensemble = self._finished(Ensemble(weights, units), scales)
         found = fitting.errors(ensemble, examples)
-        units = ensemble.units._replace(threshold=found.threshold)
+        self.fitted, self.unfitted = self.steps.total, False
+        limits = self._inner_limits(scales, units)
+        units = ensemble.units._replace(threshold=found.threshold, limits=limits)
         if not sample.ended.any():  # otherwise a policy decides how much of their reward is earned
             earlier = previous.ensemble.units.exogenous if previous else 0.0
             exogenous = exogenous_columns(ensemble, examples, found.squares, self.steps, earlier)
-            units = units._replace(exogenous=exogenous)
+            baseline = decide_rewards(exogenous, examples)
+            units = units._replace(exogenous=exogenous, baseline=baseline)
         ensemble = ensemble._replace(units=singles(units))
-        self.fit = FittedEnsemble(
-            ensemble, optimiser, scales, np.array(found.residuals, float), unit, start.gap
-        )
-        gap = coverage.usual_gap(self.visited(), ensemble.units.spans)
-        self.fit = self.fit._replace(gap=np.array(gap))
-        self.fitted, self.unfitted = self.steps.total, False
+        residuals = np.array(found.residuals, float)
+        self.fit = FittedEnsemble(ensemble, optimiser, scales, residuals, unit)
         return examples
 
     def _choose_time_scales(self, rng: np.random.Generator) -> None:
@@ -207,11 +225,11 @@ class Dynamics(Model):
         weights = new_weights(columns, self.coding.size, self.memory, rng)
         optimiser = new_optimiser(weights)
         ensemble = Ensemble(weights, None)  # type: ignore[arg-type]
-        return FittedEnsemble(ensemble, optimiser, scales, np.zeros(columns), unit, np.array(1.0))
+        return FittedEnsemble(ensemble, optimiser, scales, np.zeros(columns), unit)
 
     def _examples(self, sample: Strides, scales: Scales, unit: Floats) -> Examples:
         steps, frame = self.steps, Coordinates(*scales.observations[:2], self.stride, self.memory)
-        states = frame.states(steps.before, steps.actions, sample.rows, steps.depths[sample.rows])
+        states = frame.states(np, sample.before, steps.past(sample.rows, frame.reach))
         stages, arrivals = steps.stages[sample.rows], frame.scaled(sample.after)
         # A logged step may come at any stage.
         stages = np.where(stages == LOGGED, np.arange(len(stages)) % self.horizon, stages)
@@ -219,7 +237,8 @@ class Dynamics(Model):
         usable = sample.whole & (np.abs(np.hstack([states, arrivals])).max(axis=1) < reach)
         weights = usable / np.where(sample.ended, sample.oversampling, 1)
         fields = states, sample.actions, stages, arrivals, sample.rewards / unit, sample.ended
-        examples: Examples = singles(Examples(*fields, weights, np.ones(len(states)), sample.rows))
+        marks = weights, np.ones(len(states)), sample.rows, sample.rows < steps.outdated
+        examples: Examples = singles(Examples(*fields, *marks))
         return examples
 
     def _with_known_rewards(
@@ -250,30 +269,46 @@ class Dynamics(Model):
         states, nothing = real.states[:count].copy(), np.zeros(count)
         states[:, : columns.size] = frame.scaled(before)
         made = states, self.steps.actions[rows], real.stages[:count], frame.scaled(after)
-        joined = zip(real, (*made, rewards / unit, nothing, nothing, nothing, nothing), strict=True)
+        joined = zip(real, (*made, rewards / unit, *[nothing] * 5), strict=True)
         examples: Examples = singles(Examples(*map(np.concatenate, joined)))
         return examples
 
     def _noise_gain(self, previous: FittedEnsemble, sample: Strides) -> float:
         """A fit understates the noise of the steps that it has seen, so judge it on new ones."""
         gain = float(previous.ensemble.units.noise_gain)
-        unseen = sample.whole & (sample.rows >= len(self.steps) - (self.steps.total - self.fitted))
+        unseen = sample.whole & (sample.rows >= self._fitted_rows)
         if not unseen.any():
             return gain
         examples = self._examples(sample, previous.scales, previous.reward_unit).rows(unseen)
         surprise = np.nan_to_num(fitting.errors(previous.ensemble, examples).surprise)
         return 0.7 * gain + 0.3 * float(np.clip(surprise, 1, settings.MOST_NOISE_GAIN))
 
-    def _coverage(self, state: Floats, stage: int, actions: Floats) -> float:
-        assert self.fit is not None
-        ensemble, present = self.fit.ensemble, state[: self.steps.columns]
-        far = coverage.remoteness(
-            present, self.visited(), ensemble.units.spans, float(self.fit.gap)
-        )
-        if (far := max(far, float(straying(ensemble.units, state)))) >= 1:
-            return 0.0
-        asked = (np.asarray(x, np.float32) for x in (state, actions, stage))
-        return 1 - float(np.fmax(far, np.min(np.asarray(passes(ensemble, *asked)))))
+    def _notice_change(self) -> None:
+        """Mark the earlier steps as outdated, if the fresh ones refute the latest forecasts."""
+        steps, forecaster = self.steps, self.forecaster
+        if forecaster is None:
+            return
+        rows = np.arange(self._fitted_rows, len(steps))[: settings.SAMPLE]
+        forecast = forecaster.of_rows(steps, rows)
+        test = ChangeTest(forecaster.tolerance, self.horizon, settings.RELEARN_DELTA)
+        is_known = forecast.support > 0.5
+        errors = (steps.after[rows] - forecast.means)[is_known] / forecast.deviations[is_known]
+        is_refuted = [test.update(error) is not None for error in errors]
+        # A misfit in a passing state dies away, while a change lasts to the end.
+        if (lasting := int(np.argmin([*is_refuted[::-1], False]))) >= settings.LASTING:
+            first = rows[is_known][-lasting]
+            steps.outdated = int(max(first - steps.depths[first], rows[0]))
+
+    def _inner_limits(self, scales: Scales, units: Units) -> Floats:
+        """The user's limits in a state's coordinates, drawn in by what a forecast may be off."""
+        if self.limits is None:
+            return np.asarray(units.limits)
+        (centre, unit, _), forecaster = scales.observations, self.forecaster
+        low, high = (self.limits.low - centre) / unit, (self.limits.high - centre) / unit
+        band = forecaster.width * forecaster.noise / unit if forecaster else 0.0
+        margin = np.maximum(settings.LIMIT_MARGIN * band, settings.LEAST_LIMIT_MARGIN * units.spans)
+        margin = np.minimum(margin, (high - low) / 3)
+        return np.array([low + margin, high - margin])
 
     def restore(self, state: State) -> None:
         super().restore(state)
@@ -304,4 +339,11 @@ class Dynamics(Model):
             blank = self._blank(scales, unit, rng)
             blank = blank._replace(ensemble=blank.ensemble._replace(units=units))
             self.fit = fit = trees.restored("fit", blank, cache["fit"])
-            checks.positive("a unit", min(*fit.scales.observations.unit, fit.reward_unit, fit.gap))
+            checks.positive("a unit", min(*fit.scales.observations.unit, fit.reward_unit))
+
+
+def _spread_out(rows: Floats, count: int) -> Floats:
+    """So many of `rows`, with the latest closest together."""
+    places = (len(rows) - 1) * (1 - np.linspace(0, 1, count) ** 1.5)
+    chosen: Floats = rows[places.astype(int)]
+    return chosen

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rekwire.core.arrays import Floats, Ints
+from rekwire.core.arrays import Floats
 from rekwire.core.spaces import Actions
 from rekwire.stats.mlp import Array, compress
 
@@ -20,6 +20,7 @@ class ActionCoding:
         self.free = np.flatnonzero(actions.free)
         self._low = np.where(actions.free, columns.low, actions.vectors.min(axis=0))
         self._high = np.where(actions.free, columns.high, actions.vectors.max(axis=0))
+        self._span = np.where(self._high > self._low, self._high - self._low, 1)
         self._labelled = np.flatnonzero(~actions.free).tolist()
         self.labels: Array = self.features(actions.vectors)[:, len(self.free) :].astype(np.float32)
         self.size = len(self.free) + self.labels.shape[1]
@@ -28,14 +29,13 @@ class ActionCoding:
 
     def features(self, vectors: Floats) -> Floats:
         """The features of rows of action vectors."""
-        span = self._high - self._low
-        scaled = (2 * vectors - self._low - self._high) / np.where(span > 0, span, 1)
+        scaled = (2 * vectors - self._low - self._high) / self._span
         parts = [scaled[:, self.free]]
         for k in self._labelled:
-            is_label = self.actions.columns.discrete[k] and span[k] < _MOST_LEVELS
+            is_label = self.actions.columns.discrete[k] and self._span[k] < _MOST_LEVELS
             levels = np.arange(self._low[k], self._high[k] + 1) if is_label else None
             parts.append(scaled[:, [k]] if levels is None else vectors[:, [k]] == levels)
-        return np.hstack(parts)
+        return np.concatenate(parts, axis=1)
 
     def vector(self, scaled: Floats, label: int) -> Floats:
         """The action with these free columns, each from -1 to 1, and this label."""
@@ -43,6 +43,33 @@ class ActionCoding:
         low, high = self._low[self.free], self._high[self.free]
         vector[self.free] = low + (scaled + 1) / 2 * (high - low)
         return vector
+
+
+def no_past(steps: int, columns: int, features: int) -> Floats:
+    """The *past* of an episode's first step.
+
+    A past has a row for each earlier step, the latest first: the observation, the features of the
+    action, and a 1. A row from before the episode has a 0 there, and features of 0.
+    """
+    return np.zeros((steps, columns + features + 1))
+
+
+def windows(xp: Any, past: Array, observations: Array, actions: Array) -> Array:
+    """The past with the present in front. `actions` are features."""
+    row = xp.concatenate([observations, actions, xp.ones_like(actions[..., :1])], axis=-1)
+    return xp.concatenate([row[..., None, :], _rested(xp, past, observations)], axis=-2)
+
+
+def remembered(xp: Any, past: Array, observations: Array, actions: Array) -> Array:
+    """The past one step later."""
+    return windows(xp, past, observations, actions)[..., :-1, :]
+
+
+def _rested(xp: Any, past: Array, observations: Array) -> Array:
+    """Before an episode began, it is taken to have rested at its first observation."""
+    columns = observations.shape[-1]
+    is_start = 1 - past[..., :1, -1:]
+    return past + is_start * (observations @ np.eye(columns, past.shape[-1]))[..., None, :]
 
 
 class Coordinates(NamedTuple):
@@ -55,30 +82,30 @@ class Coordinates(NamedTuple):
     stride: int
     memory: int
 
-    def scaled(self, observations: Floats) -> Floats:
+    @property
+    def reach(self) -> int:
+        """How many steps of a `past` a state needs."""
+        return self.memory * self.stride
+
+    def scaled(self, observations: Array, xp: Any = np) -> Array:
         with np.errstate(over="ignore"):
-            return np.clip((observations - self.centre) / self.unit, -_FAR, _FAR)
+            return xp.clip((observations - self.centre) / self.unit, -_FAR, _FAR)
 
-    def states(self, observations: Floats, actions: Floats, rows: Ints, depths: Ints) -> Floats:
-        """The states at `rows` of some consecutive steps, of which `depths` came before each.
+    def states(self, xp: Any, observations: Array, past: Array) -> Array:
+        """Those at these `observations`, which may have leading axes."""
+        parts, columns = [self.scaled(observations, xp)], len(self.centre)
+        past = _rested(xp, past, observations) if self.memory else past
+        for lag in range(0, self.reach, self.stride):
+            stride = past[..., lag : lag + self.stride, :]
+            parts.append(self.scaled(stride[..., -1, :columns], xp))
+            parts.append(xp.mean(stride[..., columns:-1], axis=-2))
+        return xp.concatenate(parts, axis=-1)
 
-        Before an episode began, it is taken to have rested, with features of 0.
-        """
-        parts = [self.scaled(observations[rows])]
-        for lag in range(0, self.memory * self.stride, self.stride):
-            back = np.arange(lag + 1, lag + self.stride + 1)[:, None]
-            taken = actions[rows - np.minimum(back, depths)] * (back <= depths)[..., None]
-            earlier = observations[rows - np.minimum(back[-1], depths)]
-            parts += [self.scaled(earlier), taken.mean(axis=0)]
-        return np.hstack(parts)
-
-    def latest(self, observations: list[Floats], actions: list[Floats], features: int) -> Floats:
-        """The state at the last of `observations`; `actions` has the features of those between."""
-        if not self.memory:
-            return self.scaled(observations[-1])
-        rows, taken = np.array([len(actions)]), np.array([*actions, np.zeros(features)])
-        state: Floats = self.states(np.array(observations), taken, rows, rows)[0]
-        return state
+    def at_rest(self, observations: Floats, features: int) -> Floats:
+        """The states in which episodes begin."""
+        past = no_past(self.reach, len(self.centre), features)
+        states: Floats = self.states(np, observations, past)
+        return states
 
     def conversion(self, other: "Coordinates", features: int) -> Floats:
         """The gain and the offset that turn a state into one of `other`, with the same memory."""

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rekwire.core.xla import compiled
 from rekwire.models.continuous import settings
 from rekwire.models.continuous.encoding import in_state, state_inputs
 from rekwire.stats.mlp import Array, Layers, compress, mlp, new_layers, stretch
@@ -59,6 +58,8 @@ class Units(NamedTuple):
     action_unit: Array
     narrowing: Array  # of the observation's and the action's columns: their unit over their spread
     exogenous: Array  # 1 for a column that no action moves, else 0
+    baseline: Array  # 1 if they decide most of the reward, else 0
+    limits: Array  # the user's, drawn in by a margin
     ending_offset: Array  # undoes the oversampling of endings
     clock: Array  # 1 over the horizon if the stage matters, else 0
     stride: Array
@@ -88,7 +89,7 @@ class Move(NamedTuple):
 
 def new_weights(columns: int, features: int, memory: int, rng: np.random.Generator) -> Weights:
     """For observations of so many `columns`, and actions of so many `features`."""
-    inputs, members = (memory + 1) * (columns + features) + 1, (settings.MEMBERS,)
+    inputs, members = (memory + 1) * (columns + features) + 2, (settings.MEMBERS,)
     width = settings.WIDE_WIDTH if columns + features >= settings.WIDE_FROM else settings.WIDTH
     outcome = [inputs + 2 * columns, *[settings.OUTCOME_WIDTH] * 2, 4]
     return Weights(
@@ -100,12 +101,18 @@ def new_weights(columns: int, features: int, memory: int, rng: np.random.Generat
     )
 
 
-def inputs(units: Units, states: Array, actions: Array, stages: Array) -> Array:
-    """Those of the networks and those of the linear paths, side by side."""
+def inputs(
+    units: Units, states: Array, actions: Array, stages: Array, outdated: Array = 0.0
+) -> Array:
+    """Those of the networks and those of the linear paths, side by side.
+
+    Steps from before a change of the plant are marked `outdated`, and still teach what is the same.
+    """
     columns = len(units.low)
     present, past = state_inputs(jnp, states, columns, actions.shape[-1])
     actions = (actions - units.action_centre) / units.action_unit
-    time = jnp.broadcast_to(2 * units.clock * stages, states.shape[:-1])[..., None]
+    times = 2 * units.clock * stages, outdated
+    time = jnp.stack([jnp.broadcast_to(x, states.shape[:-1]) for x in times], axis=-1)
     linear = jnp.concatenate([states[..., :columns], actions], axis=-1) * units.narrowing
     return jnp.concatenate([present, compress(jnp, actions), past, time, linear, past, time], -1)
 
@@ -178,13 +185,20 @@ def payoff(ensemble: Ensemble, move: Move, forfeit: Array = 0.0) -> tuple[Array,
     return rewards + ending * last, 1 - ending
 
 
+def limit_cost(units: Units, move: Move) -> Array:
+    """A penalty for going past the limits, steep enough that no reward makes up for it."""
+    excess = jnp.abs(move.arrivals - move.arrivals.clip(*units.limits)) / units.spans
+    return settings.LIMIT_COST * (units.rewards.high - units.rewards.low) * excess.sum(axis=-1)
+
+
 def exogenous_rewards(ensemble: Ensemble, states: Array, stages: Array, arrivals: Array) -> Array:
     """What the exogenous columns would pay if all else were at its centre. No policy changes it."""
     units = ensemble.units
     actions = jnp.broadcast_to(units.action_centre, (*states.shape[:-1], len(units.action_centre)))
     states *= in_state(jnp, units.exogenous, actions.shape[-1], states.shape[-1])
     x, present = inputs(units, states, actions, stages), states[..., : len(units.low)]
-    return payoff(ensemble, Move(None, x, None, present, arrivals * units.exogenous))[0]
+    move = Move(None, x, None, present, arrivals * units.exogenous)
+    return units.baseline * payoff(ensemble, move)[0]
 
 
 def disagreement(ensemble: Ensemble, x: Array, means: Array) -> Array:
@@ -204,12 +218,3 @@ def straying(units: Units, states: Array) -> Array:
     outside = abs(2 * states[..., : len(units.low)] - units.low - units.high)
     ratios = outside / units.spans
     return (ratios.max(axis=-1) - 1).clip(0) / (2 * settings.STRAY)
-
-
-@compiled
-def passes(ensemble: Ensemble, state: Array, actions: Array, stage: Array) -> Array:
-    """`passing` in one state, for each of some actions."""
-    shape = settings.MEMBERS, len(actions)
-    states, actions = (jnp.broadcast_to(x, (*shape, x.shape[-1])) for x in (state, actions))
-    x = inputs(ensemble.units, states, actions, stage)
-    return passing(ensemble, x, motion(ensemble, x)[0]).mean(axis=0)

@@ -26,6 +26,15 @@ def exogenous_columns(
     return found & ~found.all()
 
 
+def decide_rewards(exogenous: Bools, examples: Examples) -> bool:
+    """Whether they explain most of the reward, as prices do, and a set point does not."""
+    seen = np.hstack([examples.states[:, : len(exogenous)], examples.arrivals])
+    inputs = standardised(seen[:, np.tile(exogenous, 2)].astype(float))
+    rewards = standardised(examples.rewards.astype(float))
+    errors = rewards - inputs @ np.linalg.lstsq(inputs, rewards)[0]
+    return bool(errors.var() < 1 - settings.EXOGENOUS_REWARDS)
+
+
 def _scheduled(steps: Trajectories) -> Bools:
     """The columns that change, and in every episode alike."""
     rows = np.flatnonzero(steps.stages != LOGGED)

@@ -34,6 +34,7 @@ class Examples(NamedTuple):
     for_motion: Array
     for_ending: Array
     places: Array  # among the steps
+    outdated: Array
 
     def rows(self, chosen: Any) -> "Examples":
         return Examples(*(field[chosen] for field in self))
@@ -75,6 +76,8 @@ def units_of(
         1.5 * actions.unit,
         np.append(observations.unit / observations.spread, actions.unit / actions.spread),
         np.zeros(columns),
+        0.0,
+        np.outer([-np.inf, np.inf], np.ones(columns)),
         np.log(oversampling) if ended.any() else NEVER,
         *[0.0, 1.0, 1.0, 1.0],
     )
@@ -132,10 +135,11 @@ def _descend(
 
 def _loss(weights: Weights, units: Units, batch: Examples, blurred: Array, blurs: Array) -> Array:
     ensemble, present = Ensemble(weights, units), batch.states[..., : len(units.low)]
-    means, noise = net.motion(ensemble, net.inputs(units, blurred, batch.actions, batch.stages))
+    given = batch.actions, batch.stages, batch.outdated
+    means, noise = net.motion(ensemble, net.inputs(units, blurred, *given))
     widened = 0.5 * jnp.log(jnp.exp(2 * noise) + (blurs / units.moves.spread) ** 2)
     noise = jnp.where(blurs.any(axis=1, keepdims=True), jax.lax.stop_gradient(widened), noise)
-    x = net.inputs(units, batch.states, batch.actions, batch.stages)
+    x = net.inputs(units, batch.states, *given)
     y = net.outcome(ensemble, x, units.moves.standardised(batch.arrivals - present), batch.arrivals)
     moves = _censored(units, blurred, batch.arrivals, means)
     rewards, reward_noise = units.rewards.standardised(batch.rewards), y[..., net.REWARD_NOISE]
@@ -203,7 +207,7 @@ def errors(ensemble: Ensemble, examples: Examples) -> Errors:
 @compiled
 def _errors(ensemble: Ensemble, batch: Examples) -> tuple[Array, ...]:
     units = ensemble.units
-    x = net.inputs(units, batch.states, batch.actions, batch.stages)
+    x = net.inputs(units, batch.states, batch.actions, batch.stages, batch.outdated)
     means, noise = net.motion(ensemble, x)
     moves = _censored(units, batch.states, batch.arrivals, means)
     residuals = jnp.exp(noise.mean(axis=(0, 1))) * units.moves.spread

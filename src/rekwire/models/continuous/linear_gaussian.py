@@ -95,7 +95,7 @@ class LinearGaussian(Dynamics):
         vector = self.task.actions.settle(action)[1]
         return self._ridges[0].predict_one(self._phi(state, vector)) is not None
 
-    def support(self, state: Floats, stage: int, mask: Bools) -> float:
+    def support(self, state: Floats, stage: int, mask: Bools, action: Any = None) -> float:
         """The share of labels whose result `predict` knows, with free actions at their middle."""
         return Model.support(self, state, stage, mask)
 
@@ -115,7 +115,7 @@ class LinearGaussian(Dynamics):
         draws = np.random.default_rng(0).normal(size=(settings.MEMBERS // 2, len(doubt), columns))
         fitted = np.array([each.weights for each in self._ridges]).T - np.eye(len(doubt), columns)
         members = fitted + self.noise * doubt @ np.concatenate([draws, -draws])
-        # φ is `centre` plus `spread` times the linear path's inputs, of which the last is idle.
+        # φ is `centre` plus `spread` times the linear path's inputs; the last two are idle.
         centre = np.concatenate([observations.centre, actions.centre, [1.0]])
         spread = np.concatenate([observations.spread, 1.5 * actions.spread, [0.0]])
         move_spread = units.moves.spread * observations.unit
@@ -123,9 +123,10 @@ class LinearGaussian(Dynamics):
         share = (np.log(self.noise / move_spread) - LEAST_LOG_NOISE) / LOG_NOISE_SPAN
         noises = np.tile(scipy.special.logit(share.clip(1e-3, 1 - 1e-3)) - 1.5, (len(members), 1))
         last = 0 * np.asarray(weights.motion[-1][0]), np.hstack([constants, noises])[:, None]
+        slopes = spread[:, None] * members / move_spread
         weights = weights._replace(
             motion=[*weights.motion[:-1], singles(last)],
-            linear_motion=singles(spread[:, None] * members / move_spread),
+            linear_motion=singles(np.pad(slopes, [(0, 0), (0, 1), (0, 0)])),
         )
         moves = units.moves._replace(slope=np.ones(columns))
         return Ensemble(weights, singles(units._replace(moves=moves, noise_gain=1.0)))

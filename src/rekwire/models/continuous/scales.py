@@ -9,7 +9,7 @@ from rekwire.models.continuous import settings
 from rekwire.models.continuous.steps import Strides
 
 _FEW_VALUES = 8  # a column with no more is a switch, and has no fine scale
-_LEAST_ACTION_SPREAD = 0.05
+LEAST_ACTION_SPREAD = 0.05
 
 
 class Scale(NamedTuple):
@@ -45,6 +45,13 @@ def are_smooth(values: Floats) -> Bools:
     return smooth
 
 
+def constant_spreads(values: Floats) -> Floats:
+    """A spread for each column that has none; 0 for the others."""
+    is_constant = np.ptp(values, axis=0) == 0
+    spreads: Floats = is_constant * np.where(values[0], 1e-3 * np.abs(values[0]), 1.0)
+    return spreads
+
+
 def standardised(values: Floats) -> Floats:
     """Each column with a mean of 0 and, unless it is constant, a deviation of 1."""
     scaled: Floats = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9)
@@ -75,12 +82,11 @@ class Scales(NamedTuple):
     def of(cls, sample: Strides, integers: Bools, free: int) -> Self:
         """`integers` marks the observation's columns, and the first `free` features are smooth."""
         seen = np.vstack([sample.before, sample.after])
-        constant = np.ptp(seen, axis=0) == 0
-        observations = Scale.of(seen, constant * np.where(seen[0], 1e-3 * np.abs(seen[0]), 1.0))
+        observations = Scale.of(seen, constant_spreads(seen))
         centre = np.where(integers, observations.centre.round(), observations.centre)
         whole = sample.whole if sample.whole.any() else ~sample.whole
         moves = Scale.of((sample.after - sample.before)[whole], 1e-4 * observations.spread)
-        actions = Scale.of(sample.actions, _LEAST_ACTION_SPREAD)
+        actions = Scale.of(sample.actions, LEAST_ACTION_SPREAD)
         is_label = np.arange(len(actions.unit)) >= free
         actions = actions._replace(
             centre=np.where(is_label, sample.actions.mean(axis=0), actions.centre),

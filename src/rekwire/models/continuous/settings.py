@@ -20,6 +20,7 @@ DENOISING = 3.0  # half the inputs are blurred by so many residuals, so that rol
 SAMPLE = 4096
 RECENCY = 1.2  # the extra weight of the latest row
 ENDING_SHARE = 0.05  # of the sample, at least, once there are any
+CURRENT_SHARE = 0.7  # about as much is from after a change of the plant, at least
 LABELLED_SHARE = 0.25  # of the sample, made up and labelled by the user's reward function
 
 # Scales.
@@ -28,7 +29,7 @@ OUTLIER, REWARD_OUTLIER = 1e3, 1e4  # in typical deviations
 SETTLED_ROWS, SCALE_RATE = 300, 0.2  # from then on, scales follow the data slowly
 # In a column's ranges beyond its data: where simulation stops, and where support does.
 MARGIN, STRAY = 0.5, 0.15
-VISITED, USUAL_GAP = 512, (0.06, 0.25)  # rows that distances are taken to; in ranges
+VISITED = 512  # rows that distances are taken to
 SATURATIONS = 3  # returns to exactly a column's extreme that show it to be a limit
 SATURATED_SLOPE = 0.3  # kept past such a limit, so that an actor can learn to leave it
 PENALTY = 4.0  # deviations of the reward by which a penalised ending pays less than usual
@@ -37,6 +38,23 @@ MOST_NOISE_GAIN = 3.0
 # A model passes from the disagreement that this share of its data stays under, and does so
 # fully at e^PASS_SPAN times that.
 PASS_QUANTILE, PASS_SPAN = 0.9, 2.5
+
+# Limits. The margin is in bands of a forecast, and in a column's range at least.
+LIMIT_MARGIN, LEAST_LIMIT_MARGIN = 1.1, 0.01
+LIMIT_COST = 2.0  # of going a column's range past one, in ranges of the reward
+
+# The forecaster.
+FIRST_FORECAST = 10  # rows
+LAGS, LAGGED_REGRESSORS = 8, 160  # steps that it reads, if they make no more regressors than this
+WAVES, WAVE_LENGTHS = 128, (0.5, 2.5)  # in spreads, for each root of a column
+UNSEEN_VARIANCE = 0.5  # of a weight that the data leaves open, at least
+LEVERAGE_PENALTY, MOST_LEVERAGE = 0.1, 2.5
+HELD_OUT = 0.45, 0.7, 0.85, 1.0  # where the stretches that calibrate it begin and end
+COVERAGE, LEAST_WIDTH, LEAST_GAIN = 0.965, 2.5, 0.5
+CHANCE_SHARE = 0.7  # of a move's variance: with more left over, only the side of an error counts
+QUIET_EVIDENCE = 5.0  # the log of the most evidence of a change that those stretches may show
+ALARM_DELTA, RELEARN_DELTA = 0.05, 1e-3
+LASTING = 12  # steps for which an alarm must have stood, for training to relearn
 
 # Time scales.
 STRIDE_MOVE = 0.3  # of a column's spread: how far one simulated step should take it
@@ -47,6 +65,7 @@ MEMORY_ROWS, FIRST_MEMORY_TEST = 300, 50
 MEMORY_GAIN, ONE_COLUMN_GAIN = 0.65, 0.1  # the share of the error that memory must bring it under
 
 # Exogenous columns. Errors are mean squares, as shares of a move's variance.
+EXOGENOUS_REWARDS = 0.4  # the share of their variance that these explain, to count as a baseline
 RESTLESS = 0.3  # the share of steps on which one moves, at least
 NEGLIGIBLE_ERROR, CHANCE_ERROR = 0.003, 0.05  # one of them must be unpredictable by the second
 EXOGENOUS_SLACK = 2.0  # is added to the next two, as a multiple, for a column once found

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rekwire.core import checks
 from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.errors import BadValueError
 from rekwire.core.rows import Rows
 from rekwire.core.saveable import Saveable, State, saved_array
 from rekwire.core.transition import Transition
 from rekwire.models.continuous import settings
-from rekwire.models.continuous.encoding import ActionCoding
+from rekwire.models.continuous.encoding import ActionCoding, no_past
 
 MAX_ROWS = 200_000
 MAX_MAGNITUDE = 1e100  # its square must still be a float
@@ -42,6 +43,7 @@ class Trajectories(Saveable):
         self._features = Rows((coding.size,))
         self._depths = Rows((), "int64")
         self.total = 0  # with those that went
+        self.outdated = 0  # the rows from before the plant was last found to have changed
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -104,12 +106,21 @@ class Trajectories(Saveable):
         self.total += 1
         if len(self) > MAX_ROWS:
             self._take(self._rows.array[MAX_ROWS // 4 :].copy())
+            self.outdated = max(self.outdated - MAX_ROWS // 4, 0)
 
-    def lead_up(self, stage: int, steps: int) -> tuple[list[Floats], list[Floats]]:
-        """The observations and features of up to so many steps before the live one at `stage`."""
-        is_latest = len(self) and stage and self.stages[-1] == stage - 1
-        first = len(self) - (min(steps, int(self.depths[-1]) + 1) if is_latest else 0)
-        return list(self.before[first:]), list(self.actions[first:])
+    def past(self, rows: Ints, steps: int, depths: Ints | None = None) -> Floats:
+        """That of each of `rows`, so many `steps` long. `encoding.no_past` has the layout."""
+        back = np.arange(1, steps + 1)
+        depths = (self.depths[rows] if depths is None else depths)[..., None]
+        earlier, is_seen = rows[..., None] - np.minimum(back, depths), (back <= depths)[..., None]
+        parts = self.before[earlier] * (depths[..., None] > 0), self.actions[earlier] * is_seen
+        return np.concatenate([*parts, is_seen], axis=-1)
+
+    def live_past(self, stage: int, steps: int) -> Floats:
+        """That of the step at `stage` of the episode under way."""
+        if not (len(self) and stage and self.stages[-1] == stage - 1):
+            return no_past(steps, self.columns, self.coding.size)
+        return self.past(np.array(len(self)), steps, np.array(self.depths[-1] + 1))
 
     def strides(self, stride: int, rng: np.random.Generator) -> Strides:
         """A sample that favours recent steps, and has enough endings to learn from."""
@@ -119,6 +130,8 @@ class Trajectories(Saveable):
             lengths[:-ahead] += depths[ahead:] >= ahead
         ended = self.ended[rows + lengths - 1]
         weights = ((lengths == stride) | ended) * (1 + settings.RECENCY * (rows / count) ** 4)
+        if self.outdated and (lately := weights[self.outdated :].sum() / weights.sum()):
+            weights[self.outdated :] *= max(1, settings.CURRENT_SHARE / lately)
         share = weights @ ended / weights.sum()
         oversampling = max(1.0, settings.ENDING_SHARE / share) if share else 1.0
         totals = np.cumsum(weights * np.where(ended, oversampling, 1))
@@ -143,7 +156,7 @@ class Trajectories(Saveable):
         self._features.restore({"rows": self.coding.features(self.vectors)})
 
     def state(self) -> dict[str, Any]:
-        return {"rows": self._rows.array}
+        return {"rows": self._rows.array, "outdated": self.outdated}
 
     def restore(self, state: State) -> None:
         limits, shape = (-MAX_MAGNITUDE, MAX_MAGNITUDE), (None, *self._rows.shape)
@@ -151,6 +164,7 @@ class Trajectories(Saveable):
         saved_array("stages", rows[:, _STAGE], float, (None,), (LOGGED, 2**53))
         self._take(rows)
         self.total = len(rows)
+        self.outdated = checks.whole("outdated", state.get("outdated", 0), 0, len(rows))
 
 
 def _follow(earlier: Floats, later: Floats, columns: int) -> Bools:

@@ -45,7 +45,7 @@ def choose_memory(steps: Trajectories, frame: Coordinates) -> int:
         return frame.memory
     runs, columns = steps.runs(rows, np.full(len(rows), stride), stride), steps.columns
     longest = frame._replace(memory=settings.MEMORIES[-1])
-    states = longest.states(steps.before, steps.actions, rows, depths[rows])
+    states = longest.states(np, steps.before[rows], steps.past(rows, longest.reach))
     present, pasts = states[:, :columns], np.split(states[:, columns:], longest.memory, axis=1)
     moves = standardised(frame.scaled(runs.after) - present)
     x = standardised(np.hstack([present, runs.actions]))

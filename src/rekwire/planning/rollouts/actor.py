@@ -3,11 +3,18 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.special
 
 from rekwire.core.arrays import Bools, Floats
-from rekwire.models.continuous.encoding import ActionCoding, Coordinates, state_inputs
+from rekwire.models.continuous.encoding import (
+    ActionCoding,
+    Coordinates,
+    state_inputs,
+)
 from rekwire.planning.rollouts import settings
 from rekwire.stats.mlp import Array, Layers, mlp, new_layers, sigmoid
+
+_SPAN = 5.2  # of the log of the noise
 
 
 class Setting(NamedTuple):
@@ -26,10 +33,15 @@ class Actor(NamedTuple):
     linear: Array
 
 
-def new_actor(inputs: int, coding: ActionCoding, rng: np.random.Generator) -> Actor:
-    """One that does next to nothing."""
-    sizes = [inputs, settings.WIDTH, settings.WIDTH, coding.outputs + len(coding.free)]
-    return Actor(new_layers(sizes, 0.01, rng), np.zeros((inputs, coding.outputs), np.float32))
+def new_actor(inputs: int, coding: ActionCoding, taken: Floats, rng: np.random.Generator) -> Actor:
+    """One that keeps among the free actions `taken`, outside which the model has no slopes."""
+    free = len(coding.free)
+    layers = new_layers([inputs, *[settings.WIDTH] * 2, coding.outputs + free], 0.01, rng)
+    noise = (settings.FIRST_NOISE_SHARE * taken.std(axis=0)).clip(*settings.FIRST_ACTOR_NOISE)
+    biases = layers[-1][1]
+    biases[:free] = np.arctanh(taken.mean(axis=0).clip(-0.9, 0.9))
+    biases[coding.outputs :] = -scipy.special.logit(np.log(settings.MOST_NOISE / noise) / _SPAN)
+    return Actor(layers, np.zeros((inputs, coding.outputs), np.float32))
 
 
 def inputs(xp: Any, setting: Setting, states: Array, stages: Array, recall: Array) -> Array:
@@ -44,7 +56,7 @@ def inputs(xp: Any, setting: Setting, states: Array, stages: Array, recall: Arra
 def outputs(xp: Any, actor: Actor, x: Array) -> tuple[Array, Array]:
     """The free actions before they are squashed, then the labels' scores; and the noise's log."""
     y, count = mlp(xp, actor.layers, x), actor.linear.shape[1]
-    noise = np.float32(np.log(settings.MOST_NOISE)) - 5.2 * sigmoid(xp, -y[..., count:] - 1.5)
+    noise = np.float32(np.log(settings.MOST_NOISE)) - _SPAN * sigmoid(xp, -y[..., count:])
     return y[..., :count] + x @ actor.linear, noise
 
 
@@ -68,29 +80,3 @@ class FrozenActor(NamedTuple):
             np, self.setting, state, np.float64(stage), float(recall or not self.coordinates.memory)
         )
         return outputs(np, self.actor, x)
-
-
-class Player:
-    """Plays a frozen actor, and remembers as much of the episode as that needs."""
-
-    def __init__(self, frozen: FrozenActor | None, coding: ActionCoding) -> None:
-        self.frozen, self.coding = frozen, coding
-        self.reset()
-
-    def reset(self) -> None:
-        self._observations: list[Floats] = []
-        self._actions: list[Floats] = []
-
-    def __call__(self, state: Floats, stage: int, mask: Bools, recall: bool = True) -> Floats:
-        if self.frozen is None:
-            return choice(self.coding, np.zeros(self.coding.outputs), mask)
-        frame, coding = self.frozen.coordinates, self.coding
-        latest = frame.latest([*self._observations, state], self._actions, coding.size)
-        action = choice(coding, self.frozen.output(latest, stage, recall)[0], mask)
-        if kept := frame.memory * frame.stride:
-            self._observations = [*self._observations, state][-kept:]
-            self._actions = [*self._actions, coding.features(action[None])[0]][-kept:]
-        return action
-
-    def take(self, action: Floats) -> None:
-        self._actions[-1:] = [self.coding.features(action[None])[0] for _ in self._actions[-1:]]

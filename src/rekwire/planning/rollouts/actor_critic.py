@@ -21,6 +21,7 @@ from rekwire.models.continuous.ensemble import (
     Ensemble,
     Move,
     exogenous_rewards,
+    limit_cost,
     passing,
     payoff,
     predict,
@@ -62,10 +63,10 @@ class ActorCritic(NamedTuple):
 
 
 def new_actor_critic(
-    state_size: int, coding: ActionCoding, rng: np.random.Generator
+    state_size: int, coding: ActionCoding, taken: Array, rng: np.random.Generator
 ) -> ActorCritic:
-    """For states of so many numbers."""
-    actor = actors.new_actor(state_size + 2, coding, rng)
+    """For states of so many numbers. `taken` are the free columns of some real actions."""
+    actor = actors.new_actor(state_size + 2, coding, taken, rng)
     critic = new_layers([state_size + 2, settings.WIDTH, settings.WIDTH, 1], 0.01, rng)
     optimisers = soap.new_optimiser(actor), soap.new_optimiser(critic)
     moments = Moments(*(np.array(x, np.float32) for x in (0, 1e-3, 1, 1)))
@@ -172,6 +173,8 @@ def _actor_loss(
     if batch.replayed is not None:  # less what no policy changes, which would swamp the critic
         baseline = jax.vmap(functools.partial(exogenous_rewards, ensemble))
         rewards -= jax.lax.stop_gradient(baseline(states[:-1], stages[:-1], path.arrivals))
+    earned = rewards  # their spread sets the noise, which penalties must not feed back into
+    rewards -= limit_cost(ensemble.units, path)
     rewards -= jax.lax.cond(is_cautious, charges, lambda _: 0 * rewards, path)
     going *= stages[1:] < setting.horizon
 
@@ -190,7 +193,7 @@ def _actor_loss(
     gain += settings.LIKELIHOOD_RATIO * (jax.lax.stop_gradient(advantages) * log_odds).mean()
     loss = -gain / unit - (weights * entropy).mean()
     offset = advantages.sum() / (weights * (1 - setting.discount * going)).sum()
-    return loss, (x[:-1], returns, weights, rewards, offset)
+    return loss, (x[:-1], returns, weights, earned, offset)
 
 
 def _sampled(

@@ -1,5 +1,6 @@
 """The planner that `KwikRmax` pairs with a model of a continuous system."""
 
+import gc
 import math
 from typing import Any
 
@@ -11,17 +12,22 @@ from rekwire.core.errors import BadValueError
 from rekwire.core.objective import Objective
 from rekwire.core.random import Random
 from rekwire.core.saveable import State
-from rekwire.core.transition import Transition
+from rekwire.core.spaces import Choice
+from rekwire.core.transition import Transition, no_mask
 from rekwire.models.base import Model
 from rekwire.models.continuous.dynamics import Dynamics
 from rekwire.models.continuous.encoding import Coordinates
 from rekwire.models.continuous.fitting import singles
-from rekwire.models.continuous.settings import MEMBERS, SAMPLE
+from rekwire.models.continuous.forecasts import EpisodeForecasts
+from rekwire.models.continuous.settings import FIRST_FORECAST, MEMBERS, SAMPLE
 from rekwire.models.continuous.steps import LOGGED
 from rekwire.planning.base import Planner
 from rekwire.planning.rollouts import actor_critic, mppi, settings
-from rekwire.planning.rollouts.actor import FrozenActor, Player, Setting, choice
+from rekwire.planning.rollouts.actor import FrozenActor, Setting, choice
 from rekwire.planning.rollouts.actor_critic import ActorCritic, new_actor_critic
+from rekwire.planning.rollouts.player import Player
+from rekwire.planning.rollouts.safety_filter import SafetyFilter
+from rekwire.planning.rollouts.shield import Shield
 from rekwire.planning.rollouts.simulation import Episodes
 
 
@@ -30,13 +36,13 @@ class Rollouts(Planner):
 
     While training, model-predictive control corrects that actor. In a search it heads for the
     unknown instead: while nothing worth having has been seen, and ever more rarely when learning
-    stalls. An actor is recommended only once it simulates as well as the last, with a charge for
-    each pass. Nothing is promised.
+    stalls. An actor is recommended only once it simulates as well as the last. Nothing is promised.
     """
 
     model: Dynamics
     _cache = (
         "_episodes", "_searches", "_searching", "_informed", "_change", "_owed", "_noise", "_plan",
+        "_turns", "_shield",
     )  # fmt: skip
 
     def attach(self, model: Model, objective: Objective, random: Random) -> None:
@@ -49,17 +55,20 @@ class Rollouts(Planner):
         self._draw, outputs = jit.bind(random), model.coding.outputs
         self._learner: ActorCritic | None = None
         self._recommended: FrozenActor | None = None
-        self._episodes = self._searches = 0
+        self._episodes = self._searches = self._turns = 0
         self._searching = False
         self._informed = False  # whether anything seen makes one policy better than another
         self._change = math.inf  # in the actor's simulated return, during this episode
         self._owed = 0.0  # steps' worth of training that the actor missed in searches
+        self._shield, self._is_shielded = Shield(model), bool(model.limits or model.has_fallback)
         self._noise = np.zeros(outputs)
         self._plan = np.zeros((settings.PLAN_STRIDES, outputs), np.float32)
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self.catch_up()
-        is_due = not self._searching and self._is_search_due()
+        if self.realtime and self._is_round_due(is_last=True):
+            self._round(self._rng(), is_last=True)  # the last episode was aborted
+        is_due = not (self._searching or self.model.has_fallback) and self._is_search_due()
         self._episodes, self._searches = self._episodes + 1, self._searches + int(is_due)
         self._searching = is_due or not self._informed
         self._change = 0.0 if self._recommended else math.inf
@@ -77,43 +86,70 @@ class Rollouts(Planner):
             )
             return choice(model.coding, np.exp(size) * noise, mask)
         live, setting = model.live_state(state, stage), self._setting()
-        if stage % model.stride == 0:
-            self._replan(live, stage, setting, rng)
+        if stage % (settings.NOISE_STRIDES * model.stride) == 0:
+            self._turns += 1
+        share = settings.NOISE_LEVELS[self._turns % len(settings.NOISE_LEVELS)]
+        if not (self._searching or learner is None or (share and not self._is_shielded)):
+            self._plan[:] = 0
+        elif stage % model.stride == 0:
+            self._plan[:] = self._replanned(live, stage, None if self._searching else learner, rng)
         if self._searching or learner is None:
             return choice(model.coding, self._plan[0] + settings.SEARCH_NOISE * noise, mask)
         actor = FrozenActor(trees.to_numpy(learner.actor), model.coordinates, setting)
         output, log_noise = actor.output(live, stage, recall=True)
-        scales = np.append(settings.NOISE_SHARE * np.exp(log_noise), np.ones(len(mask)))
+        # With less than the faintest, feedback would hide what an action does.
+        faintest = model.forecaster.faintest_actions() if model.forecaster else np.zeros(1)
+        dither = np.minimum(settings.DITHER * faintest[: len(log_noise)], settings.MOST_DITHER)
+        scales = np.maximum(np.exp(log_noise), dither)
+        scales = np.append(share * scales, np.full(len(mask), bool(share)))
         return choice(model.coding, output + self._plan[0] + scales * noise, mask)
 
-    def _replan(self, live: Floats, stage: int, setting: Setting, rng: np.random.Generator) -> None:
-        model, learner = self.model, self._learner
+    def shielded(
+        self, state: Floats, stage: int, mask: Bools, wish: Choice, backup: Choice | None
+    ) -> Choice:
+        settle = self.model.task.actions.settle
+        vector = None if backup is None else settle(backup)[1]
+        chosen = self._shield.choose(state, stage, mask, settle(wish)[1], vector, self._rng())
+        return backup if backup is not None and chosen is vector else chosen
+
+    def _replanned(
+        self, live: Floats, stage: int, learner: ActorCritic | None, rng: np.random.Generator
+    ) -> Floats:
+        """The plan of corrections to the `learner`, or without one that of a search."""
+        model, setting = self.model, self._setting()
         assert model.fit is not None
         shape = settings.PLAN_ROUNDS, len(self._plan), settings.CANDIDATES, len(self._noise)
         shifted = np.pad(0.9 * self._plan[1:], [(0, 1), (0, 0)])
         given = singles(live), np.float32(stage), shifted, rng.standard_normal(shape, np.float32)
-        if self._searching or learner is None:
+        if learner is None:
             visited = singles(model.visited())
-            self._plan[:] = mppi.search(model.fit.ensemble, setting, visited, *given)
-        else:
-            judges = learner.actor, learner.critic, learner.moments, model.fit.ensemble, setting
-            self._plan[:] = mppi.corrections(*judges, *given)
+            return np.asarray(mppi.search(model.fit.ensemble, setting, visited, *given))
+        judges = learner.actor, learner.critic, learner.moments, model.fit.ensemble, setting
+        return np.asarray(mppi.corrections(*judges, *given))
 
     def notice(self, step: Transition) -> None:
-        model, steps = self.model, self.model.steps
+        steps = self.model.steps
         if not self._informed and _is_informative(steps.rewards[[0, -1]], steps.ended[-1:]):
             self._informed, self._searching, self._plan[:] = True, False, 0
         if steps.stages[-1] == LOGGED:
             return
-        fresh = steps.total - model.fitted
+        if self._is_shielded:
+            self._shield.notice()
+        if self._is_round_due(step.last):
+            self._round(self._rng(), step.last)
+
+    def _is_round_due(self, is_last: bool) -> bool:
+        model = self.model
+        fresh = model.steps.total - model.fitted
+        if self.realtime and not is_last and (self.objective.horizon or model.task.horizon):
+            return False
         gap = np.clip(settings.GROWTH * model.fitted, *settings.ROUND_STEPS)
         if self._searching:  # it meets surprises, such as walls
             gap = min(gap, max(settings.ROUND_STEPS[0], model.horizon / settings.SEARCH_ROUNDS))
-        is_behind = bool(self._owed) and (step.last or not self._searching)
         if model.fit is None:
-            gap = self._first_steps()
-        if fresh >= gap or (is_behind and self._informed) or (step.last and self._has_news()):
-            self._round(self._rng(), is_last=step.last)
+            gap = FIRST_FORECAST if is_last and self._is_shielded else self._first_steps()
+        is_behind = self._informed and bool(self._owed) and (is_last or not self._searching)
+        return bool(fresh >= gap or is_behind or (is_last and self._has_news()))
 
     def notice_logs(self) -> None:
         if self.model.fit is None or self._has_news():
@@ -133,7 +169,41 @@ class Rollouts(Planner):
 
     def controller(self) -> Player:
         self.catch_up()
-        return Player(self._recommended, self.model.coding)
+        model = self.model
+        safety = SafetyFilter.of(model) if model.limits and model.forecaster else None
+        return Player(self._recommended, model.coding, safety)
+
+    def forecasts(self) -> EpisodeForecasts | None:
+        self.catch_up()
+        model, forecaster = self.model, self.model.forecaster
+        if forecaster is None:
+            return None
+        return EpisodeForecasts(forecaster, model.coding, model.task.names, model.horizon)
+
+    def support(self, state: Floats, stage: int, mask: Bools) -> float:
+        return self.model.support(state, stage, mask, self.recommend(state, stage, mask))
+
+    def prepare(self) -> None:
+        """Compile now, by the briefest rounds of learning from made-up steps in another model."""
+        task, rng = self.model.task, np.random.default_rng(0)
+        model, planner, mask = Dynamics(task), Rollouts(), no_mask(task.actions.count)
+        model.attach(self.objective, Random.new(0, "rehearsal"))
+        planner.attach(model, self.objective, model.random)
+        planner.realtime = planner._informed = True
+        for before, after in rng.standard_normal((FIRST_FORECAST, 2, model.steps.columns)):
+            fields = before, mask, 0, 0, rng.random(), after, mask, False, True
+            model.learn(Transition(*fields, task.actions.rows[0], False))
+        for _ in range(2):  # the first actor has no rival
+            planner._round(planner._rng(), is_last=True, extra=-math.inf)
+
+    def _warm_up(self) -> None:
+        """Do what the next steps would otherwise wait for."""
+        model = self.model
+        live = model.live_state(model.steps.after[-1], 0)
+        for learner in None, self._learner:
+            self._replanned(live, 0, learner, np.random.default_rng(0))
+        model.knows(model.steps.after[-1], 0, 0)
+        gc.collect()  # a full collection takes many steps' time, and is now not due for long
 
     def estimate(self, state: Floats, stage: int, mask: Bools) -> float:
         self.catch_up()
@@ -190,11 +260,13 @@ class Rollouts(Planner):
             updates += settings.FIRST_UPDATES * (self._learner is None)
             self._owed, self._learner = 0.0, actor_critic.train(
                 self._learner or self._blank(rng), model, self._setting(), examples,
-                int(min(updates, settings.MOST_UPDATES)), is_untried, rng,
+                int(np.clip(updates, 1, settings.MOST_UPDATES)), is_untried, rng,
             )  # fmt: skip
-        elif self._recommended:
-            return
-        self._contest(self._learner or self._blank(rng), rng)
+            self._contest(self._learner, rng)
+        elif not self._recommended:
+            self._contest(self._learner or self._blank(rng), rng)
+        if self.realtime:
+            self._warm_up()
 
     def _contest(self, learner: ActorCritic, rng: np.random.Generator) -> None:
         """Recommend the latest actor, unless the last one clearly does better in today's model."""
@@ -208,8 +280,7 @@ class Rollouts(Planner):
         starts = steps.before[rows]
         spread = settings.START_JITTER * starts.std(axis=0) * ~model.integers
         episodes = Episodes(model, setting, rng.normal(starts, spread), 0, rng, rows)
-        charge = settings.CAUTION * float(learner.moments.reward_spread)
-        new, old = (episodes.mean_return(x, charge) for x in (challenger, self._recommended))
+        new, old = (episodes.mean_return(x, 1.0) for x in (challenger, self._recommended))
         self._change += abs(new - old)
         if new + settings.BENEFIT * abs(new) >= old:
             self._recommended = challenger
@@ -217,7 +288,8 @@ class Rollouts(Planner):
     def _blank(self, rng: np.random.Generator) -> ActorCritic:
         model, columns = self.model, self.model.steps.columns
         size = columns + model.memory * (columns + model.coding.size)
-        return new_actor_critic(size, model.coding, rng)
+        taken = model.steps.actions[-SAMPLE:, : len(model.coding.free)]
+        return new_actor_critic(size, model.coding, taken, rng)
 
     def _setting(self) -> Setting:
         model, objective = self.model, self.objective
@@ -249,15 +321,16 @@ class Rollouts(Planner):
         super().restore_cache(cache)
         checks.whole("episodes", self._episodes, 0)
         checks.non_negative("owed", self._owed)
+        if not cache["recommended"]:
+            return
         blank, model = self._blank(np.random.default_rng(0)), self.model
         if cache["learner"]:
             self._learner = trees.restored("learner", blank, cache["learner"])
-        if cache["recommended"]:
-            template = blank.actor, *model.coordinates[:2]
-            actor, centre, unit = trees.restored("recommended", template, cache["recommended"])
-            checks.positive("a unit", unit.min())
-            frame = Coordinates(centre, unit, model.stride, model.memory)
-            self._recommended = FrozenActor(actor, frame, self._setting())
+        template = blank.actor, *model.coordinates[:2]
+        actor, centre, unit = trees.restored("recommended", template, cache["recommended"])
+        checks.positive("a unit", unit.min())
+        frame = Coordinates(centre, unit, model.stride, model.memory)
+        self._recommended = FrozenActor(actor, frame, self._setting())
 
 
 def _is_informative(rewards: Floats, ended: Bools) -> bool:

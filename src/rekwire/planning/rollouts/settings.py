@@ -22,6 +22,7 @@ LAMBDA = 0.9
 LIKELIHOOD_RATIO = 8.0  # its weight in a label's gradient
 ENTROPY, LABEL_ENTROPY = 0.055, 0.07  # in deviations of the reward
 MOST_NOISE = 1.0  # of an action, before it is squashed
+FIRST_NOISE_SHARE, FIRST_ACTOR_NOISE = 4.0, (0.015, 0.4)  # of the actions' spread; its bounds
 JITTER = 0.15  # of a rollout's first state, in its units
 GOAL_JITTER = 0.6  # the same, in the deviations of episodes' starts
 EARLY_SHARE, EARLY_HORIZON = 0.25, 250  # of lanes, which start early; fewer in longer episodes
@@ -35,7 +36,11 @@ CAUTION, CAUTION_FROM_LOGS = 1.0, 10.0
 
 # Exploring.
 FIRST_NOISE = 0.12, 1.2  # it grows from the one to the other until the first fit
-NOISE_SHARE, NOISE_MEMORY = 0.6, 0.7
+NOISE_MEMORY = 0.7
+# Shares of the actor's noise, in turn, each for an episode or so many strides. The quiet turns test
+# the policy that would be recommended.
+NOISE_LEVELS, NOISE_STRIDES = (0.6, 0.0, 1.2), 100
+DITHER, MOST_DITHER = 1.5, 0.35  # in the faintest actions that show; and at most
 SEARCHES, SPARSE_SEARCHES = 0.2, 1.6  # times the root of the episodes, at most
 SEARCH_ROUNDS, SEARCH_NOISE = 5, 0.3  # rounds in an episode, at least
 FAR, DOUBT = 0.3, 0.5  # the distance that counts, in a column's range; the extra for a pass
@@ -50,3 +55,12 @@ CORRECTION_COST = 0.5  # in deviations of the reward; real steps must test the a
 
 # The contest for the recommended policy.
 CONTEST_LANES, CONTEST_STRIDES, START_JITTER, BENEFIT = 32, 400, 0.3, 0.01
+
+# The shield. A radius is in halves of an action's range.
+LEAST_RADIUS, WIDENING, NARROWING = 0.01, 1.07, 0.7
+ESCAPE = 1.5  # the widening where there is no fallback, and no safe action
+RECOVERY_STRIDES, RECOVERY = 10, 30  # how far it looks ahead; the second is the most steps
+UNCOUNTERED = 3  # steps of noise that it allows for
+SHIELD_BANDS = 1.5  # its margin, in bands of a forecast
+BUDGET = 0.3  # of the size of the fallback's rewards in an episode
+BACKUP_LABELS = 16  # the most common, which it may recover with

@@ -9,7 +9,7 @@ import numpy as np
 from rekwire.core.arrays import Floats, Ints
 from rekwire.core.xla import compiled
 from rekwire.models.continuous.dynamics import Dynamics
-from rekwire.models.continuous.ensemble import Ensemble, passing, payoff, predict
+from rekwire.models.continuous.ensemble import Ensemble, limit_cost, payoff, predict
 from rekwire.models.continuous.fitting import singles
 from rekwire.models.continuous.settings import MEMBERS
 from rekwire.planning.rollouts import actor as actors
@@ -33,7 +33,7 @@ class Episodes:
     ) -> None:
         """Exogenous columns go as they did after `rows`, if those are given."""
         self.model, self.setting, self.stage, frame = model, setting, stage, model.coordinates
-        rested = [frame.latest([start], [], model.coding.size) for start in starts]
+        rested = frame.at_rest(starts, model.coding.size)
         self.states = singles(np.reshape(rested, (MEMBERS, -1, len(rested[0]))))
         self.steps = model.horizon - stage * (model.objective.horizon is not None)
         shape = settings.CONTEST_STRIDES, *self.states.shape[:2], model.steps.columns
@@ -43,7 +43,7 @@ class Episodes:
         self.replayed = None if rows is None else model.replay(rows.reshape(MEMBERS, -1), shape[0])
 
     def mean_return(self, frozen: FrozenActor, charge: float = 0.0) -> float:
-        """Less a `charge` for each pass, in the fit's unit of reward.
+        """Less `charge` times the penalties for going past the limits.
 
         Past the strides that are simulated, it goes on as in their later half.
         """
@@ -80,7 +80,7 @@ def _rewards(
         luck = shocks[done], None if replayed is None else replayed[done]
         move = predict(ensemble, states, actions, stage, *luck)
         earned, going = payoff(ensemble, move)
-        earned -= charge * passing(ensemble, move.inputs, move.means)
+        earned -= charge * limit_cost(ensemble.units, move)
         rewards = rewards.at[done].set((weights * earned).mean())
         weights = weights * going * setting.true_discount
         return done + 1, move.states, weights, rewards

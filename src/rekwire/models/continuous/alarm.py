@@ -1,0 +1,69 @@
+"""An anytime-valid test that forecasts still hold: that no column runs high, low or wide of them.
+
+A score is an error in deviations, its negative, or its size less the usual one. Suppose that, given
+the past, each is 1-sub-Gaussian with a mean of at most its `slack`. Then the product of
+exp(λ(score - slack) - λ²/2) from any step on is a supermartingale. So is a mixture over λ, scores
+and first steps, which by Ville's inequality ever reaches 1/δ with probability δ at most.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rekwire.core.arrays import Bools, Floats
+from rekwire.models.continuous import settings
+
+_STAKES = np.array([0.5, 1.5])[:, None, None]
+_SLACKS = np.geomspace(0.2, 4, 14)
+_CLIP = 4.0  # deviations; one outlier is no change
+WAYS = "above", "below", "far from"
+
+
+class Tolerance(NamedTuple):
+    """What a test puts down to the model's usual errors."""
+
+    clip: Floats  # of each column's errors
+    slack: Floats  # by score and column
+
+    @classmethod
+    def of(cls, errors: Floats, is_chance: Bools) -> Self:
+        """The least slack under which no stretch of these held-out `errors` looks like a change.
+
+        A model's errors last for many steps, and with no slack a test would take that for one.
+        Where a column `is_chance`, as a wandering set point is, its own volatility may vary.
+        """
+        clip = np.where(is_chance, 1.0, _CLIP)
+        slack = np.full((len(WAYS), len(clip)), _SLACKS[-1])
+        for candidate in _SLACKS[::-1]:
+            totals = np.cumsum(_log_gains(errors, clip, candidate), axis=0)
+            best = (totals - np.minimum.accumulate(totals.clip(max=0), axis=0)).max(axis=(0, 1))
+            slack[best < settings.QUIET_EVIDENCE] = candidate
+        return cls(clip, slack)
+
+
+def _log_gains(errors: Floats, clip: Floats, slack: Floats | float) -> Floats:
+    """By step, stake, score and column."""
+    errors = np.fmin(np.fmax(errors, -clip), clip)
+    scores = np.stack([errors, -errors, np.abs(errors) - 0.8], axis=-2)[..., None, :, :]
+    gains: Floats = _STAKES * (scores - slack) - _STAKES**2 / 2
+    return gains
+
+
+class ChangeTest:
+    """Half its weight is on a change before the first step, and a quarter on the next `steps`."""
+
+    def __init__(self, tolerance: Tolerance, steps: int, delta: float) -> None:
+        self._tolerance, self._steps, self._delta, self._seen = tolerance, steps, delta, 0
+        self._wealth = np.full((len(_STAKES), *tolerance.slack.shape), 0.5)
+
+    def update(self, errors: Floats) -> tuple[int, int] | None:
+        """Take one step's errors. If the forecasts are refuted, give the way and the column."""
+        # Later first steps get ever less weight, so that the weights never add up to more than 1.
+        self._seen += 1
+        self._wealth += 0.5 * self._steps / (self._steps + self._seen) ** 2
+        gains = np.exp(_log_gains(errors, *self._tolerance))
+        self._wealth = np.minimum(self._wealth * gains, 1e100)
+        if self._wealth.mean() < 1 / self._delta:
+            return None
+        way, column = divmod(int(self._wealth.sum(axis=0).argmax()), len(errors))
+        return way, column

@@ -1,0 +1,218 @@
+"""Bounds on the next observation, or a pass, from a regression that is calibrated on later steps.
+
+The ensemble cannot give these: it simulates strides, and is tuned for planning. This is ridge
+regression on the present, the steps before it and random Fourier features (Rahimi and Recht 2007).
+As in KWIK linear regression, it passes where its input has high leverage.
+"""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rekwire.core.arrays import Floats, Ints
+from rekwire.models.continuous import settings
+from rekwire.models.continuous.alarm import Tolerance
+from rekwire.models.continuous.encoding import windows
+from rekwire.models.continuous.scales import LEAST_ACTION_SPREAD, Scale, constant_spreads
+from rekwire.models.continuous.steps import Trajectories
+from rekwire.stats.mlp import Array
+
+_PENALTIES = np.geomspace(1e-7, 3, 12)[:, None, None]
+_AMPLITUDE = math.sqrt(2 / settings.WAVES)
+_FAR = 50.0  # spreads; a step from further out would wreck least squares
+_ROUNDING = 1e-6  # of a number in 32 bits, with room to spare
+
+
+class Basis(NamedTuple):
+    """Turns a flat window into regressors: waves of the present, then linear ones."""
+
+    centre: Floats
+    frequencies: Floats
+    phases: Floats
+    transform: Floats  # the present's regressors come first
+    move_spread: Floats
+    lags: int
+
+    def window(self, xp: Any, observations: Array, actions: Array, past: Array) -> Array:
+        rows = windows(xp, past, observations, actions)
+        return xp.reshape(rows, (*actions.shape[:-1], len(self.centre)))
+
+    def angles(self, window: Array) -> Array:
+        size = len(self.frequencies)
+        return (window[..., :size] - self.centre[:size]) @ self.frequencies + self.phases
+
+    def regressors(self, xp: Any, window: Array) -> Array:
+        waves = _AMPLITUDE * xp.cos(self.angles(window))
+        return xp.concatenate([waves, (window - self.centre) @ self.transform], axis=-1)
+
+
+class Posterior(NamedTuple):
+    """Of the weights of each standardised move, at the penalty that has the most evidence."""
+
+    weights: Floats
+    axes: Floats
+    variances: Floats  # along each axis, for each column, as shares of its noise
+    noise: Floats
+    whitening: Floats  # of the present's regressors, at one fixed penalty
+
+    @classmethod
+    def of(cls, x: Floats, y: Floats, present: int) -> "Posterior":
+        gram = x.T @ x
+        values, axes = np.linalg.eigh(gram)
+        values, sums = values.clip(0)[:, None], axes.T @ (x.T @ y)
+        squares = (y**2).sum(axis=0)
+        left = squares - (sums**2 / (values + _PENALTIES)).sum(axis=1)
+        left = np.maximum(left, 1e-12 * (squares + len(y)))
+        best = (len(y) * np.log(left) + np.log1p(values / _PENALTIES).sum(axis=1)).argmin(axis=0)
+        penalties, noise = _PENALTIES[best, 0, 0], left[best, np.arange(len(best))] / len(y)
+        weights = axes @ (sums / (values + penalties))
+        # Evidence cannot speak for a direction that the data lacks, as under a fixed controller.
+        variances = 1 / (values + np.minimum(penalties, noise / settings.UNSEEN_VARIANCE))
+        prior = settings.LEVERAGE_PENALTY * np.eye(present)
+        whitening = np.linalg.inv(np.linalg.cholesky(gram[:present, :present] + prior)).T
+        return cls(weights, axes, variances, np.sqrt(noise), whitening)
+
+    def doubt(self, x: Array) -> Array:
+        """The variance of each mean, as a share of its noise."""
+        return (x @ self.axes) ** 2 @ self.variances
+
+    def leverage(self, xp: Any, x: Array) -> Array:
+        """One over the number of steps that the present is as good as."""
+        return xp.sum((x[..., : len(self.whitening)] @ self.whitening) ** 2, axis=-1)
+
+
+class Forecast(NamedTuple):
+    means: Array
+    deviations: Array
+    support: Array  # from 0 to 1; the forecaster passes at a half or less
+
+
+class Forecaster(NamedTuple):
+    """A fit, and what its forecasts of steps that it had not seen showed."""
+
+    basis: Basis
+    posterior: Posterior
+    low: Floats  # of the observations
+    high: Floats
+    tried: Floats  # the least, the mean and the most of each of the actions' features
+    noise: Floats  # the deviation of a forecast where its mean is certain
+    width: float  # in deviations: all columns were within it on nearly every step
+    tolerance: Tolerance
+    is_calibrated: bool
+
+    def forecast(self, xp: Any, window: Array) -> Forecast:
+        """From what `Basis.window` gives, which may have leading axes."""
+        x, observations = self.basis.regressors(xp, window), window[..., : len(self.low)]
+        means = observations + x @ self.posterior.weights * self.basis.move_spread
+        half = (self.high - self.low) / 2
+        outside = xp.max(abs(observations - self.low - half) / half, axis=-1) - 1
+        leverage = self.posterior.leverage(xp, x) / settings.MOST_LEVERAGE
+        far = xp.maximum(outside / (2 * settings.STRAY), leverage - 0.5)
+        support = xp.clip(1 - far, 0.0, float(self.is_calibrated))
+        return Forecast(means, self.noise * xp.sqrt(1 + self.posterior.doubt(x)), support)
+
+    def slopes(self, xp: Any, window: Array) -> Array:
+        """Of the means in one window, by its entry and by column."""
+        basis, weights = self.basis, self.posterior.weights * self.basis.move_spread
+        size, waves = len(basis.centre), len(basis.phases)
+        bends = (-_AMPLITUDE * xp.sin(basis.angles(window)) * basis.frequencies) @ weights[:waves]
+        linear = basis.transform @ weights[waves:] + np.eye(size, len(self.low))
+        return np.eye(size, len(basis.frequencies)) @ bends + linear
+
+    def faintest_actions(self) -> Floats:
+        """The change in each feature of an action that just shows above some column's noise."""
+        basis, columns = self.basis, len(self.low)
+        slopes = self.slopes(np, basis.centre).reshape(basis.lags + 1, -1, columns)[:, columns:-1]
+        faintest: Floats = 1 / (np.linalg.norm(slopes, axis=0) / self.noise + 1e-9).max(axis=1)
+        return faintest
+
+    def of_rows(self, steps: Trajectories, rows: Ints) -> Forecast:
+        """What it would have forecast for these steps."""
+        with np.errstate(all="ignore"):
+            return self.forecast(np, _windows(self.basis, steps, rows))
+
+    def bounds(self, forecast: Forecast) -> tuple[Array, Array]:
+        reach = self.width * forecast.deviations
+        return forecast.means - reach, forecast.means + reach
+
+
+def fit_forecaster(steps: Trajectories, first: int, end: int, reach: int) -> Forecaster | None:
+    """Fit to a sample of the rows from `first` to `end`, reading `reach` steps back if it can."""
+    if end - first < settings.FIRST_FORECAST:
+        return None
+    half = settings.SAMPLE // 2
+    spaced = np.linspace(first, end - 1, half).astype(int)
+    rows = np.union1d(spaced, np.arange(max(first, end - half), end))
+    basis = _basis(steps, rows, reach)
+    x = basis.regressors(np, _windows(basis, steps, rows))
+    y = (steps.after[rows] - steps.before[rows]) / basis.move_spread
+    if (is_near := np.abs(np.hstack([x, y])).max(axis=1) < _FAR).sum() < settings.FIRST_FORECAST:
+        return None
+    x, y, rows = x[is_near], y[is_near], rows[is_near]
+    present = len(basis.phases) + len(basis.frequencies) + 1
+    errors, leverages = _errors_ahead(x, y, present)
+    is_known = leverages <= max(settings.MOST_LEVERAGE, np.median(leverages))
+    posterior, errors = Posterior.of(x, y, present), errors[is_known]
+    seen = np.vstack([steps.before[rows], steps.after[rows]])
+    finest = _ROUNDING * (np.abs(seen).max(axis=0) + basis.move_spread)
+    actions = steps.actions[rows]
+    # Errors under a deviation of 1 leave the fit's own, which shrinks as the data grows, alone.
+    gains = np.maximum(np.quantile(np.abs(errors), 0.9, axis=0) / 1.645, settings.LEAST_GAIN)
+    scores = np.sort(np.abs(errors / gains).max(axis=1))
+    is_chance = posterior.noise**2 > settings.CHANCE_SHARE * y.var(axis=0)
+    rank = math.ceil(settings.COVERAGE * (len(scores) + 1))  # as in conformal prediction
+    return Forecaster(
+        basis, posterior, seen.min(axis=0) - finest, seen.max(axis=0) + finest,
+        np.array([actions.min(axis=0), actions.mean(axis=0), actions.max(axis=0)]),
+        np.maximum(gains * posterior.noise * basis.move_spread, finest),
+        max(float(scores[min(rank, len(scores)) - 1]), settings.LEAST_WIDTH),
+        Tolerance.of(errors / gains, is_chance), rank <= len(scores),
+    )  # fmt: skip
+
+
+def _windows(basis: Basis, steps: Trajectories, rows: Ints) -> Floats:
+    past = steps.past(rows, basis.lags)
+    found: Floats = basis.window(np, steps.before[rows], steps.actions[rows], past)
+    return found
+
+
+def _basis(steps: Trajectories, rows: Ints, reach: int) -> Basis:
+    before, after, rng = steps.before[rows], steps.after[rows], np.random.default_rng(0)
+    seen, columns = np.vstack([before, after]), steps.columns
+    observations = Scale.of(seen, constant_spreads(seen))
+    actions = Scale.of(steps.actions[rows], LEAST_ACTION_SPREAD)
+    moves = Scale.of(after - before, 1e-4 * observations.spread)
+    move_spread, size = np.hypot(moves.spread, moves.centre), columns + steps.coding.size
+    spread = np.append(observations.spread, actions.spread)
+    lags = min(max(reach, settings.LAGS), settings.LAGGED_REGRESSORS // (size + 1))
+    # By step and entry of the window, then the same of the regressors. An earlier observation
+    # counts as the speed since, and an action is centred only where it was seen.
+    transform = np.zeros((lags + 1, size + 1, lags + 1, size + 1))
+    transform[0, :, 0] = np.diag(np.append(1 / spread, 3))
+    for lag in range(1, lags + 1):
+        gains = np.hstack([1 / (lag * move_spread), 1 / actions.spread, 1]) / math.sqrt(1 + lag)
+        transform[lag, :, lag] = np.diag(gains)
+        transform[lag, -1, lag, columns:-1] = -actions.centre * gains[columns:-1]
+        transform[0, :columns, lag, :columns] = -np.diag(gains[:columns])
+    centre = np.zeros((lags + 1, size + 1))
+    centre[:, :columns], centre[0, columns:-1] = observations.centre, actions.centre
+    # Each wave has its own length, so that none need be tuned.
+    lengths = np.geomspace(*settings.WAVE_LENGTHS, settings.WAVES) * math.sqrt(size)
+    frequencies = rng.standard_normal((size, settings.WAVES)) / np.outer(spread, lengths)
+    phases = rng.uniform(0, 2 * np.pi, settings.WAVES)
+    return Basis(
+        centre.ravel(), frequencies, phases, transform.reshape(centre.size, -1), move_spread, lags
+    )
+
+
+def _errors_ahead(x: Floats, y: Floats, present: int) -> tuple[Floats, Floats]:
+    """The error in deviations, and the leverage, of later rows under a fit to those before."""
+    errors, leverages = [], []
+    for start, end in itertools.pairwise((len(x) * np.array(settings.HELD_OUT)).astype(int)):
+        posterior, ahead = Posterior.of(x[:start], y[:start], present), x[start:end]
+        deviations = posterior.noise * np.sqrt(1 + posterior.doubt(ahead))
+        errors.append((y[start:end] - ahead @ posterior.weights) / deviations)
+        leverages.append(posterior.leverage(np, ahead))
+    return np.vstack(errors), np.concatenate(leverages)

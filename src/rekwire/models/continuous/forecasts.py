@@ -1,0 +1,53 @@
+"""A frozen forecaster as a policy uses it: step by step through an episode, with its alarm."""
+
+import numpy as np
+
+from rekwire.core.arrays import Floats
+from rekwire.models.continuous import settings
+from rekwire.models.continuous.alarm import WAYS, ChangeTest
+from rekwire.models.continuous.encoding import ActionCoding, no_past, remembered
+from rekwire.models.continuous.forecaster import Forecast, Forecaster
+
+
+class EpisodeForecasts:
+    """Follows the protocol `planning.base.FrozenForecasts`."""
+
+    def __init__(
+        self, forecaster: Forecaster, coding: ActionCoding, names: list[str] | None, horizon: int
+    ) -> None:
+        self.forecaster, self.coding, self._horizon = forecaster, coding, horizon
+        self._names = names or [f"observation[{k}]" for k in range(len(forecaster.low))]
+        self.reset()
+
+    def reset(self) -> None:
+        forecaster, self.alarm = self.forecaster, ""
+        self._past = no_past(forecaster.basis.lags, len(self._names), self.coding.size)
+        self._test = ChangeTest(forecaster.tolerance, self._horizon, settings.ALARM_DELTA)
+        self._latest: tuple[Floats, Floats, Forecast] | None = None
+
+    def see(self, state: Floats) -> None:
+        if self._latest and not self.alarm and (forecast := self._latest[2]).support > 0:
+            with np.errstate(all="ignore"):
+                found = self._test.update((state - forecast.means) / forecast.deviations)
+            if found:
+                self.alarm = (
+                    f"The readings of {self._names[found[1]]} keep coming {WAYS[found[0]]} their "
+                    "forecasts, so the plant or the sensor may have changed."
+                )
+        self._state, self._latest = state, None
+
+    def bounds(self, action: Floats) -> tuple[Floats, Floats] | None:
+        forecast = self._forecast(action)[1]
+        return self.forecaster.bounds(forecast) if forecast.support > 0.5 else None
+
+    def take(self, action: Floats) -> None:
+        self._past = remembered(np, self._past, self._state, self._forecast(action)[0])
+
+    def _forecast(self, action: Floats) -> tuple[Floats, Forecast]:
+        if self._latest is None or (self._latest[0] != action).any():
+            features = self.coding.features(action[None])[0]
+            with np.errstate(all="ignore"):
+                window = self.forecaster.basis.window(np, self._state, features, self._past)
+                forecast = self.forecaster.forecast(np, window)
+            self._latest = action, features, forecast
+        return self._latest[1:]

@@ -1,0 +1,94 @@
+"""Keeps training near the fallback until forecasts have earned trust, and within the limits.
+
+The budget for what an episode may cost is that of conservative bandits (Wu and others 2016).
+"""
+
+import numpy as np
+
+from rekwire.core import checks
+from rekwire.core.arrays import Bools, Floats
+from rekwire.core.saveable import Saveable, State
+from rekwire.models.continuous.dynamics import Dynamics
+from rekwire.planning.rollouts import settings
+from rekwire.planning.rollouts.safety_filter import SafetyFilter
+
+
+class Shield(Saveable):
+    """Actions are vectors. The trust region reaches a `radius` past the fallback's action, or with
+    no fallback past the actions tried.
+    """
+
+    _cache = ("radius", "_is_pressed")
+
+    def __init__(self, model: Dynamics) -> None:
+        self.model, self.radius = model, settings.LEAST_RADIUS
+        self._is_pressed = False  # whether the latest action went well towards the region's edge
+        self._usual: Floats | None = None  # the fallback's total reward before each stage
+
+    def choose(
+        self, state: Floats, stage: int, mask: Bools, wish: Floats, backup: Floats | None,
+        rng: np.random.Generator,
+    ) -> Floats:  # fmt: skip
+        """The allowed action nearest `wish`. It is `backup` itself if the fallback is to act."""
+        model, coding, radius = self.model, self.model.coding, self.radius
+        forecaster, free, self._is_pressed = model.forecaster, len(coding.free), False
+        if backup is None:
+            tried = forecaster.tried if forecaster else np.zeros((3, coding.size))
+            anchor, (low, high) = wish, tried[::2, :free]
+        elif forecaster is None or (left := self._budget_left(stage)) is None:
+            return backup
+        else:
+            radius *= left
+            anchor, (low, high) = backup, coding.features(np.array([backup] * 2))[:, :free]
+        wanted = coding.features(wish[None])[0, :free].clip(low - radius, high + radius)
+        label = coding.actions.nearest(wish if rng.random() < radius else anchor)
+        action = coding.vector(wanted, label)
+        if forecaster and model.limits:
+            past = model.steps.live_past(stage, forecaster.basis.lags)
+            safety = SafetyFilter.of(model, radius * (backup is None))
+            action, is_safe = safety(state, past, mask, action, backup)
+            if not is_safe and backup is None:  # the way back may be an untried action
+                self.radius = min(settings.ESCAPE * self.radius, 2.0)
+        if backup is not None and np.allclose(action, backup, rtol=1e-9, atol=0):
+            return backup
+        taken = coding.features(action[None])[0, :free]
+        self._is_pressed = not free or bool(
+            np.maximum(low - taken, taken - high).max() > self.radius / 2
+        )
+        return action
+
+    def notice(self) -> None:
+        """Widen the trust region if the latest step was as forecast, and else narrow it."""
+        steps, forecaster = self.model.steps, self.model.forecaster
+        if forecaster is None:
+            return
+        low, high = forecaster.bounds(forecaster.of_rows(steps, np.array(len(steps) - 1)))
+        is_inside = (low <= steps.after[-1]) & (steps.after[-1] <= high)
+        if limits := self.model.limits:
+            is_inside |= np.isinf(limits.low) & np.isinf(limits.high)
+        if not is_inside.all():
+            self.radius = max(settings.NARROWING * self.radius, settings.LEAST_RADIUS)
+        elif self._is_pressed:
+            self.radius = min(settings.WIDENING * self.radius, 2.0)
+
+    def _budget_left(self, stage: int) -> float | None:
+        """The share that is left of what an episode may cost beyond the first; None in the first,
+        which is the fallback's.
+        """
+        steps, horizon = self.model.steps, self.model.horizon
+        if self._usual is None:
+            rows = np.flatnonzero(steps.stages >= 0)
+            rows = rows[: np.argmin(np.append(steps.stages[rows] == np.arange(len(rows)), False))]
+            if not len(rows) or len(rows) == stage < horizon:
+                return None
+            rewards = steps.rewards[rows[:horizon]]
+            rest = np.full(horizon - len(rewards), 0 if steps.ended[rows[-1]] else rewards.mean())
+            self._usual = np.cumsum([0, *rewards, *rest])
+        done = stage % horizon
+        shortfall = self._usual[done] - steps.rewards[len(steps) - done :].sum()
+        budget = settings.BUDGET * np.abs(np.diff(self._usual)).sum()
+        return float(np.clip(1 - shortfall / budget, 0, 1)) if budget else 1.0
+
+    def restore_cache(self, cache: State) -> None:
+        super().restore_cache(cache)
+        checks.positive("radius", self.radius)
