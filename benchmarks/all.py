@@ -9,7 +9,7 @@ from harness import arguments
 SCRIPTS = (
     "finite", "certificates", "certify", "promises", "scaling", "control", "lock", "ridge",
     "models", "structure", "planning", "learners", "regression", "scoring", "runs", "workers",
-    "kills", "logs", "fuzz",
+    "kills", "logs", "advice_finite", "safety_finite", "fuzz",
 )  # fmt: skip
 
 if __name__ == "__main__":

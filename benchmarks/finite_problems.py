@@ -7,9 +7,10 @@ import gymnasium
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import guarded
 from mdps import Exact, random_table, table_env
 
-__all__ = ["PROBLEMS", "DeepSea", "Exact", "random_table", "sepsis", "table_env"]
+__all__ = ["PROBLEMS", "DeepSea", "Exact", "guarded", "random_table", "sepsis", "table_env"]
 
 
 def river(length=12, horizon=60):

@@ -31,7 +31,7 @@ from rekwire.core.random import Random
 from rekwire.core.saveable import Saveable, State, saved_array
 from rekwire.core.spaces import ActionGrid, Choice
 from rekwire.core.task import Task
-from rekwire.core.transition import Loss, Transition
+from rekwire.core.transition import LoggedEpisodes, Loss, Transition
 
 if TYPE_CHECKING:
     from rekwire.agents.logs.summary import LogSummary
@@ -195,6 +195,8 @@ class Agent(Guarded, Saveable, ABC):
             self._close_episode()
         elif (stage + 1) % _REVIEW_EVERY == 0:
             self._review()
+            if not (horizon or task.horizon):
+                self._pause(is_endless=True)
         if error:
             raise error
 
@@ -257,6 +259,7 @@ class Agent(Guarded, Saveable, ABC):
             return ForecastingPolicy(None, horizon, masks, parts)
         agent = snapshot(self) if frozen else self
         if parts:
+            agent._plan_ahead()
             return ForecastingPolicy(agent.best_action, horizon, agent._masks, parts)
         return Policy(agent.best_action, horizon)
 
@@ -305,6 +308,11 @@ class Agent(Guarded, Saveable, ABC):
         """What `best_action` earns at least, and what no policy beats."""
         if reason := self.refuted:
             raise RekwireError(f"No certificate is possible. {reason}")
+        if self._fallback:
+            raise RekwireError(
+                "A certificate cannot speak of a policy that hands over to a fallback, whose code "
+                "it does not know. certify bounds what that policy earns, from fresh episodes."
+            )
         can_give_one = type(self)._certificate is not Agent._certificate
         if self.objective.reward_range is None and can_give_one:
             also = (
@@ -323,6 +331,11 @@ class Agent(Guarded, Saveable, ABC):
         """Explore so that the certificate narrows to `gap`; with None, as usual again."""
         if gap is not None:
             self.certificate()
+            if self.limits:
+                raise BadValueError(
+                    "A certificate's gap is to the best policy of all, which may pass the limits, "
+                    "so it need never close. Train for a number of episodes or steps."
+                )
         if self._tightening:
             self._tightening.sought = gap
 
@@ -376,6 +389,12 @@ class Agent(Guarded, Saveable, ABC):
     def _end_episode(self) -> None:
         """Called after each episode, also an aborted one, and after an abandoned step."""
 
+    def _pause(self, is_endless: bool = False) -> None:
+        """Called when there is time for heavy work, or in an endless episode never will be."""
+
+    def _plan_ahead(self) -> None:
+        """Do now what the first `best_action` would have to."""
+
     def _adopt_horizon(self, horizon: int) -> bool:
         """Take another horizon; False if this agent cannot."""
         return False
@@ -395,6 +414,9 @@ class Agent(Guarded, Saveable, ABC):
 
     def _learn_logged(self, steps: list[Transition]) -> str | None:
         raise RekwireError(f"{type(self).__name__} cannot learn from logs; KwikRmax can.")
+
+    def _learn_episodes(self, log: LoggedEpisodes) -> None:
+        """Called after `_learn_logged`, if the log says which episode each step is of."""
 
     @abstractmethod
     def _recommend(self, state: Floats, stage: int, mask: Bools) -> Choice: ...
@@ -420,27 +442,38 @@ class Agent(Guarded, Saveable, ABC):
 
     def _learn_chains(self, source: Any, reward: Any = None, **columns: Any) -> "LogSummary":
         from rekwire.agents.logs.steps import LoggedSteps, read_log  # Arrow is slow to import
+        from rekwire.agents.logs.variation import dither_doubts
 
         log = read_log(source, self.task, reward=None if callable(reward) else reward, **columns)
         own = getattr(self, "reward", None) if log.rows.rewards is None else None
         function = reward if callable(reward) else own
         masked = self._masked if self._masks.in_use else None
         steps = LoggedSteps(log, self.task, function, masked)
+        doubts = dither_doubts(log) if self.task.observations.countable else []
+        log.summary.doubts.extend(doubt for doubt in doubts if doubt not in log.summary.doubts)
         for doubt in log.summary.doubts:
             logging.getLogger("rekwire").warning(doubt)
-        self._take_logged(steps, steps.losses)
+        self._take_logged(steps, steps.losses, steps.episodes(self.step_limit))
         return log.summary
 
     @atomic
-    def _take_logged(self, steps: Sequence[Transition], losses: Sequence[Loss] = ()) -> None:
+    def _take_logged(
+        self,
+        steps: Sequence[Transition],
+        losses: Sequence[Loss] = (),
+        episodes: LoggedEpisodes | None = None,
+    ) -> None:
         if self._assumptions.evidence:  # a log may be sorted by outcome, which would fool a test
             steps = [steps[k] for k in np.random.default_rng(len(steps)).permutation(len(steps))]
         if self._tightening:
             self._tightening.end_episode()
         contradiction = self._learn_logged(steps)  # type: ignore[arg-type]  # they only read it
+        if episodes:
+            self._learn_episodes(episodes)
         contradiction = self._assumptions.observe_logged(steps, losses) or contradiction
         error = contradiction and not self.objective.refuted and self.refute(contradiction)
         self._review()
+        self._pause()
         if error:
             raise error
 
@@ -491,6 +524,7 @@ class Agent(Guarded, Saveable, ABC):
         self._stage = 0
         self._leave_episode()
         self._review()
+        self._pause()
 
     def _review(self) -> None:
         if (evidence := self._assumptions.evidence) and evidence.untested >= _REVIEW_AFTER:

@@ -12,6 +12,7 @@ from rekwire.agents.class_bounds import ClassBounds
 from rekwire.agents.fallback import Fallback, FallbackFunction
 from rekwire.agents.known_reward import KnownReward
 from rekwire.agents.policy import Parts
+from rekwire.agents.rehearsal import rehearse
 from rekwire.agents.tightening import Tightening
 from rekwire.bounds import monitor
 from rekwire.bounds.assumptions import Alarm
@@ -24,11 +25,12 @@ from rekwire.core.operating_limits import Limits
 from rekwire.core.saveable import Saveable, State
 from rekwire.core.spaces import Choice
 from rekwire.core.task import Task
-from rekwire.core.transition import Transition
+from rekwire.core.transition import LoggedEpisodes, Transition
 from rekwire.learners.base import KwikLearner
 from rekwire.models.base import Model
 from rekwire.models.predictor import Structured
 from rekwire.planning.base import Planner
+from rekwire.planning.baseline.planner import SafeFrontier
 from rekwire.planning.defaults import default_planner
 from rekwire.planning.frontier.planner import Frontier
 from rekwire.planning.rmax import RmaxPlanner
@@ -101,6 +103,9 @@ class KwikRmax(Agent):
                 self._tightening = Tightening(self._assumptions, self._policy_table)
         elif isinstance(model, Structured) and isinstance(self.planner, RmaxPlanner):
             self._class = ClassBounds(model, self.planner, self._assumptions)
+        if self.realtime and isinstance(self.planner, Frontier):
+            rehearse(KwikRmax, bool(self._tightening), bool(self.limits))
+        self._pause()
 
     def __repr__(self) -> str:
         model, planner = type(self.model).__name__, type(self.planner).__name__
@@ -165,13 +170,17 @@ class KwikRmax(Agent):
     def _act(self, state: Floats, stage: int, mask: Bools) -> tuple[Choice, bool]:
         model, planner = self._steering
         action: Choice | None
-        action = self._tightening.steer(state, stage, mask) if self._tightening else None
+        is_guarded, backup = self.limits or self._fallback, self._backup
+        if backup is not None:
+            model.learn_fallback(state, stage, mask, backup)
+        tightening = None if is_guarded else self._tightening  # it knows nothing of limits
+        action = tightening.steer(state, stage, mask) if tightening else None
         if action is None:
             action = planner.explore(state, stage, mask)
             if isinstance(action, np.integer):
                 action = int(action)
-        if self.limits or self._fallback:
-            action = planner.shielded(state, stage, mask, action, backup := self._backup)
+        if is_guarded:
+            action = planner.shielded(state, stage, mask, action, backup)
             action = int(action) if isinstance(action, np.integer) else action
             are_indices = type(action) is type(backup) is int
             self.fell_back = action is backup or (are_indices and action == backup)
@@ -188,6 +197,14 @@ class KwikRmax(Agent):
         planner.notice(step)
         return contradiction
 
+    def _pause(self, is_endless: bool = False) -> None:
+        if self.realtime or (is_endless and isinstance(self._steering[1], SafeFrontier)):
+            self._steering[1].pause()
+
+    def _plan_ahead(self) -> None:
+        if tally := self._steering[0].tally:
+            self._recommend(tally.states.array[0], 0, tally.masks.array[0])
+
     def _adopt_horizon(self, horizon: int) -> bool:
         model, planner = self._steering
         if not (model.tally is not None and model.tally.staged and planner.drop_plans()):
@@ -198,7 +215,8 @@ class KwikRmax(Agent):
     def _adapt(self, alarms: list[Alarm]) -> None:
         evidence = self._assumptions.evidence
         assert evidence is not None
-        if [type(part) for part in self._steering] != [models.Adaptive, Frontier]:
+        kind, planner = map(type, self._steering)
+        if kind is not models.Adaptive or planner not in (Frontier, SafeFrontier):
             is_due = evidence.counts.steps > _TEST_GROWTH * self._tested_at
             self._tested_at = evidence.counts.steps if is_due else self._tested_at
             misfit = self._misfit() if is_due else ""
@@ -219,7 +237,7 @@ class KwikRmax(Agent):
 
     def _steer_by_table(self) -> None:
         model = models.Adaptive(self.task, generalise=False)
-        self._steering = self._attached(model, Frontier())
+        self._steering = self._attached(model, None)
         if evidence := self._assumptions.evidence:
             evidence.flush()
             model.tally.copy(evidence.counts)
@@ -230,6 +248,9 @@ class KwikRmax(Agent):
             self._class.watch(steps)
         self._steering[1].notice_logs()
         return next(filter(None, contradictions), None)
+
+    def _learn_episodes(self, log: LoggedEpisodes) -> None:
+        self._steering[0].learn_episodes(log)
 
     def _recommend(self, state: Floats, stage: int, mask: Bools) -> Choice:
         return self._steering[1].recommend(state, stage, mask)

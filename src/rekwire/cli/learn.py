@@ -74,7 +74,7 @@ def learn(
     from rekwire.cli import summary
     from rekwire.core.task import Task
     from rekwire.experiments.runs import factories, from_log
-    from rekwire.experiments.runs.findings import UNTRIED, describe
+    from rekwire.experiments.runs.findings import UNTRIED, describe, gain_in_words
     from rekwire.experiments.runs.settings import Settings, quoted
 
     env_args, ranges = parse_pairs("--env-arg", env_arg), _ranges(action_range)
@@ -99,16 +99,18 @@ def learn(
     columns |= {"reward": reward, "episode": episode, "time": time, "terminated": terminated}
     chains = read_log(source, task, period, **columns, **{} if minari else written.given(context))
     task = task or logged_task(chains, ranges, finite)
-    learner = from_log.learned_run(chains, made or task, function, settings, _words(context), out)
+    learner, gain = from_log.learned_run(
+        chains, made or task, function, settings, _words(context), out
+    )
 
     task, (name, objective), folder = learner.task, describe(learner), quoted(out)
     spaces = {"observations": str(task.observation_space), "actions": str(task.action_space)}
     rows = chains.summary.lines() | {key.capitalize(): text for key, text in spaces.items()}
     rows |= {"Agent": name, "Objective": str(objective)}
-    rows["Policy"] = UNTRIED
+    rows |= {"Policy": UNTRIED, "Gain": gain_in_words(gain)}
     rows["Saved"] = f"in {folder}; see it with: rekwire report {folder}"
     result = asdict(chains.summary) | spaces | {"agent": name, "objective": objective}
-    emit(as_json, result | {"out": str(out)}, summary.lines(rows))
+    emit(as_json, result | {"gain": gain, "out": str(out)}, summary.lines(rows))
 
 
 def _names(listed: str | None) -> list[str] | None:

@@ -117,7 +117,7 @@ def _train(session: "Session", eval_episodes: int | None, as_json: bool) -> None
         rows["Certificate"] += (
             f" The gap, {certificate.gap:.4g}, is {how} the {wanted:g} asked for."
         )
-    elif certificate and findings.value is None:
+    elif certificate and findings.value is None and not session.agent.limits:
         rows["Certificate"] += " To narrow it, train with --until-gap."
     if folder:
         rows["Saved"] = f"in {folder}; see it with: rekwire report {folder}"

@@ -34,6 +34,13 @@ class Rows(Saveable):
             grown[: self.count] = self.array
             self.buffer = grown
 
+    def grown(self, count: int) -> NDArray[Any]:
+        """`array`, once it has at least so many rows."""
+        if count > self.count:
+            self.reserve(count - self.count)
+            self.count = count
+        return self.array
+
     def append(self, row: Any) -> int:
         """Add a row, and give its index."""
         self.reserve(1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rekwire.core.arrays import Bools, Floats
+from rekwire.core.arrays import Bools, Floats, Ints
 
 
 @functools.cache
@@ -28,6 +28,18 @@ class Transition(NamedTuple):
     last: bool  # the episode is over, by an ending or by a time limit
     action_vector: Floats  # what was applied; a free or logged action lies between grid points
     masks_seen: bool  # if not, as in most logs, a mask that allows everything is only a guess
+
+
+class LoggedEpisodes(NamedTuple):
+    """A log in order. Step k goes from row `steps[k]` of `observations` to row `results[k]`."""
+
+    observations: Floats
+    steps: Ints
+    results: Ints
+    actions: Ints
+    rewards: Floats
+    ended: Bools
+    episodes: Ints  # ascending
 
 
 class Loss(NamedTuple):

@@ -14,14 +14,14 @@ from rekwire.core.operating_limits import Limits
 from rekwire.core.random import Random
 from rekwire.core.saveable import Saveable
 from rekwire.core.task import Task
-from rekwire.core.transition import Transition
+from rekwire.core.transition import LoggedEpisodes, Transition
 from rekwire.models.finite.tally import Tally
 
 
 class Model(Saveable, ABC):
     """Learns what actions do, and knows where it cannot say.
 
-    Only `begin_episode` and `learn` may change it or draw from `random`.
+    Only `begin_episode` and the methods that learn may change it or draw from `random`.
     """
 
     # A tabular model keeps one, and its agent then gives intervals and certificates from it.
@@ -64,6 +64,12 @@ class Model(Saveable, ABC):
     def learn_logged(self, step: Transition) -> str | None:
         """`learn`, for a step from a log, whose stage is not known."""
         return self.learn(step)
+
+    def learn_fallback(self, state: Floats, stage: int, mask: Bools, action: Any) -> None:
+        """Called with the fallback's action for a step, whether or not that is then taken."""
+
+    def learn_episodes(self, log: LoggedEpisodes) -> None:
+        """Called after a log's last step, if it is known which episode each was of."""
 
     @abstractmethod
     def knows(self, state: Floats, stage: int, action: Any) -> bool:

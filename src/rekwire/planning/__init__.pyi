@@ -1,5 +1,6 @@
 from . import theorems as theorems
 from .base import Planner as Planner
+from .baseline.planner import SafeFrontier as SafeFrontier
 from .exact.planner import Exact as Exact
 from .exact.solver import Solver as Solver
 from .exact.solver import SparseMdp as SparseMdp

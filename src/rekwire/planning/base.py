@@ -13,6 +13,7 @@ from rekwire.core.spaces import Choice
 from rekwire.core.transition import Transition
 from rekwire.models.base import Model
 from rekwire.models.finite.tally import Tally
+from rekwire.planning.table_forecasts import TableForecasts
 
 
 class Controller(Protocol):
@@ -61,6 +62,13 @@ class Planner(Saveable, ABC):
             raise BadValueError("This planner already serves an agent; give each its own.")
         self.model, self.objective, self.random = model, objective, random
 
+    def _refuse_guards(self, model: Model) -> None:
+        if model.limits or model.has_fallback:
+            raise BadValueError(
+                f"The {type(self).__name__} planner cannot keep to limits or improve on a "
+                "fallback. Leave out the model and the planner, as auto_agent does."
+            )
+
     def __reduce__(self) -> tuple[Any, ...]:
         if hasattr(self, "objective"):
             return super().__reduce__()
@@ -91,6 +99,13 @@ class Planner(Saveable, ABC):
     def prepare(self) -> None:
         """Called once for a new `realtime` agent, to compile what its steps will need."""
 
+    def pause(self) -> None:
+        """Do heavy work now.
+
+        If `realtime`, it is called after `attach`, after a log or an episode, and now and then in
+        an episode that may never end.
+        """
+
     def support(self, state: Floats, stage: int, mask: Bools) -> float:
         """How well the data covers a state, from 0 to 1."""
         return self.model.support(state, stage, mask)
@@ -109,7 +124,7 @@ class Planner(Saveable, ABC):
 
     def forecasts(self) -> FrozenForecasts | None:
         """New ones for `Agent.policy` to show. With None, it never knows what comes next."""
-        return None
+        return None if self.model.tally is None else TableForecasts(self.model.tally)
 
     def forecast_gain(self) -> tuple[float, float] | None:
         """A range for the recommended policy's mean return less the logged controller's."""

@@ -17,7 +17,9 @@ def default_planner(model: Model) -> Planner:
             if kind.suits(model.predictions()):
                 return kind()
     if model.tally is not None:
-        return planning.Frontier()
+        return (
+            planning.SafeFrontier() if model.limits or model.has_fallback else planning.Frontier()
+        )
     if model.simulates:
         return planning.Rollouts()
     raise BadValueError(f"No planner suits {type(model).__name__}; pass one as planner=.")

@@ -48,6 +48,7 @@ class RmaxPlanner(Planner, Generic[V]):
                 f"The {type(self).__name__} planner cannot plan in this {type(model).__name__} "
                 "model. Leave out the planner, and the model picks one."
             )
+        self._refuse_guards(model)
         super().attach(model, objective, random)
         self._choose = jit.bind(random).argmax
         self._plans: dict[bool, tuple[Any, Plan]] = {}

@@ -1,5 +1,6 @@
 """The states seen in a problem with integer observations, and the outcomes of their actions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -54,7 +55,11 @@ class Counts(Outcomes):
 
     def find(self, state: Floats, stage: int) -> int:
         """The node of `state`, or -1 if it was never seen."""
-        return self._nodes.get((state.tobytes(), stage) if self.by_stage else state.tobytes(), -1)
+        return _find(self._nodes, self.by_stage, state, stage)
+
+    def finder(self) -> Callable[[Floats, int], int]:
+        """`find` as it is now."""
+        return functools.partial(_find, dict(self._nodes), self.by_stage)
 
     def enter(self, state: Floats, stage: int, mask: Bools) -> int:
         """The node of `state`, made if need be; `mask` becomes its mask."""
@@ -119,3 +124,7 @@ class Counts(Outcomes):
             and (horizon or not self.by_stage)
         ):
             raise BadValueError("The saved counts disagree with each other.")
+
+
+def _find(nodes: dict[Any, int], by_stage: bool, state: Floats, stage: int) -> int:
+    return nodes.get((state.tobytes(), stage) if by_stage else state.tobytes(), -1)

@@ -128,9 +128,7 @@ class Outcomes(Saveable):
 
     def grow(self, nodes: int) -> None:
         """Have at least so many nodes."""
-        if nodes > len(self.pairs):
-            self.pairs.reserve(nodes - len(self.pairs))
-            self.pairs.count = nodes
+        self.pairs.grown(nodes)
 
     def arrays(self) -> tuple[Ints, Ints, Floats]:
         """(pairs, targets, stats), for kernels."""

@@ -53,6 +53,8 @@ class Chains:
         self.ended: Bools = ended[is_step]
         self.last: Bools = (ended | ~_next(is_step))[is_step]
         self.lengths: Ints = np.diff(np.cumsum(~is_final)[closes], prepend=0)  # of the episodes
+        places = np.arange(count)
+        self.stages: Ints = places - np.maximum.accumulate(places * np.roll(closes, 1))  # by row
         doubts = list(rows.doubts)
         if may_hide_endings := self._may_hide_endings(rewards[unfinished]):
             doubts.append(

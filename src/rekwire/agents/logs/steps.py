@@ -12,7 +12,7 @@ from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.errors import BadValueError
 from rekwire.core.spaces import Actions, Columns
 from rekwire.core.task import Task
-from rekwire.core.transition import Loss, Transition, no_mask
+from rekwire.core.transition import LoggedEpisodes, Loss, Transition, no_mask
 
 RewardFunction = Callable[[Any, Any, Any], float]
 
@@ -56,6 +56,7 @@ class LoggedSteps(Sequence[Transition]):
         rewards = np.zeros(len(log.steps)) if rows.rewards is None else rows.rewards[log.steps]
         arrays = log.steps, log.results, numbers[log.steps], rewards, log.ended, log.last
         self._fields = [array.data for array in arrays]  # which give Python's own numbers
+        self._arrays, self._stages = arrays[:5], log.stages
         self.losses = [Loss(rows.observations[row], int(numbers[row])) for row in log.lost]
         pay = reward and KnownReward(reward, task)
         for k in range(len(self) if pay or masked else 0):  # the user's functions may refuse one
@@ -65,6 +66,11 @@ class LoggedSteps(Sequence[Transition]):
                     rewards[k] = pay(step.state, step.action_vector, step.next_state)
             except BadValueError as error:
                 raise rows.error(log.steps[k], str(error)) from None
+
+    def episodes(self, limit: int) -> LoggedEpisodes:
+        """The steps as arrays. An episode of over `limit` steps counts as several."""
+        numbers = np.cumsum(self._stages % limit == 0)[self._arrays[0]]
+        return LoggedEpisodes._make([self._rows.observations, *self._arrays, numbers])
 
     def __len__(self) -> int:
         return len(self._fields[0])

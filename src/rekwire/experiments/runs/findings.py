@@ -19,6 +19,18 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"
 
 
+def gain_in_words(gain: tuple[float, float] | None) -> str:
+    """What `forecast_gain` gave."""
+    if gain is None:
+        return "not known: the log is too short to hold episodes out, or its model too unsure"
+    low, high = map(number, gain)
+    verdict = "" if gain[0] > 0 else ", so it may gain nothing"
+    return (
+        f"{low} to {high} an episode over the logged controller{verdict}; a forecast, checked on "
+        "held-out episodes"
+    )
+
+
 def mean_and_error(history: History) -> str:
     """The mean return with its standard error, in the digits that the error leaves meaningful."""
     if not 1e-6 < history.stderr < 1e12:

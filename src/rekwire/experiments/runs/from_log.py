@@ -14,6 +14,7 @@ from rekwire.core.errors import BadValueError, BrokenAssumptionError
 from rekwire.core.task import Task
 from rekwire.experiments.runs import outputs
 from rekwire.experiments.runs.factories import make_agent
+from rekwire.experiments.runs.findings import gain_in_words
 from rekwire.experiments.runs.folder import AGENT_FILE, Origin, Run, holds_run
 from rekwire.experiments.runs.settings import Settings, quoted
 
@@ -44,8 +45,11 @@ def learned_run(
     settings: Settings,
     words: list[str],
     folder: Path,
-) -> Agent:
-    """Learn from `log`, and keep the run in `folder`. `words` are the arguments that repeat it."""
+) -> tuple[Agent, tuple[float, float] | None]:
+    """Learn from `log`, keep the run in `folder`, and give the agent with its forecast gain.
+
+    `words` are the arguments that repeat it.
+    """
     started = time.process_time()
     is_stated = Task.of(env).horizon or settings.options.keys() & {"horizon", "discount"}
     if not is_stated and (horizon := logged_horizon(log)):
@@ -61,6 +65,7 @@ def learned_run(
         except BrokenAssumptionError as error:  # all of it was learned, so it is kept
             contradiction = BrokenAssumptionError(f"{error} The run is saved in {folder}.")
         notes = [*log.summary.lines().items(), *(("Doubt", it) for it in log.summary.doubts)]
+        notes.append(("Gain", gain_in_words(gain := agent.forecast_gain())))
         origin = Origin(Path(words[0]).name, f"rekwire learn {quoted(*words)}", notes)
         run = Run(settings, folder, cpu_seconds=time.process_time() - started, origin=origin)
         for row in log.steps[:: 1 + len(log.steps) // _SAMPLED]:
@@ -70,4 +75,4 @@ def learned_run(
         run.export()
     if contradiction:
         raise contradiction
-    return agent
+    return agent, gain

@@ -42,6 +42,7 @@ class Challenger(Refitted[FactoredFit]):
         self.record = Rows((2,))
         self.lead = 0.0  # for each step since the last review but two; 0 unless it is clear
         self.is_hopeless = False  # some column changes in too many ways for a die
+        self.waits = False  # whether it reviews and refits only in `catch_up`
 
     def attach(self, objective: Objective, random: Random) -> None:
         Model.attach(self, objective, random)  # the table beside it serves any declaration
@@ -52,13 +53,24 @@ class Challenger(Refitted[FactoredFit]):
         return self._quiet
 
     def learn(self, step: Transition) -> None:
-        steps = len(self._log) + 1
-        if steps > settings.MAX_STEPS:
-            return
-        super().learn(step)
-        last = int(self.record.array[-1, 0]) if len(self.record) else 0
+        if len(self._log) < settings.MAX_STEPS:
+            super().learn(step)
+            if not self.waits:
+                self.review()
+
+    def review(self) -> None:
+        """Set structure against a table, if that is due."""
+        steps, last = len(self._log), int(self.record.array[-1, 0]) if len(self.record) else 0
         if steps >= max(settings.FIRST_REVIEW, settings.REVIEW_GROWTH * last):
             self._review(last or steps // 2)
+
+    def steering(self) -> FactoredFit:
+        return self._last_fit() if self.waits else super().steering()
+
+    def catch_up(self, state: Floats) -> None:
+        """Do the work that has waited, and what the first question about a `state` takes."""
+        self.review()
+        (super().steering() if self.lead else self._last_fit()).coverage(state, 0)
 
     def describe(self, names: Sequence[str] | None) -> str:
         verdict = f"Structure predicts better than a table, by {self.lead:.2g} nats a step."

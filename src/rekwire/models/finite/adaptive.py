@@ -11,9 +11,10 @@ from rekwire.core.objective import Objective
 from rekwire.core.random import Random
 from rekwire.core.saveable import State
 from rekwire.core.spaces import MOST_LABELS
-from rekwire.core.transition import Transition
+from rekwire.core.transition import LoggedEpisodes, Transition
 from rekwire.models.base import Model
 from rekwire.models.factored import settings
+from rekwire.models.finite.folds import Folds
 from rekwire.models.finite.tally import Tally
 from rekwire.stats.outcomes import END, FOUND_AT, VISITS
 
@@ -31,13 +32,17 @@ class Adaptive(Model):
     quantity, and offers that to the planner for as long as it predicts better than the counts.
     """
 
-    _state = {"tally": "tally"}
+    _state = {"tally": "tally", "logged": "logged", "folds": "folds"}
+    _cache = ("_looked",)
     tally: Tally
 
     def __init__(self, env: Any, generalise: bool = True) -> None:
         super().__init__(env)
         self.generalise = checks.flag("generalise", generalise)
         self.challenger: Challenger | None = None
+        self.waits = False  # whether work on the structure is left for `catch_up`
+        self._looked = -1  # the steps at the latest of those calls
+        self.logged, self.folds = 0, Folds(self.task.actions.count)  # steps from logs; their counts
 
     def attach(self, objective: Objective, random: Random) -> None:
         super().attach(objective, random)
@@ -45,6 +50,7 @@ class Adaptive(Model):
         self._looks: frozenset[int] = frozenset()  # the steps before which a challenger may start
         if (
             self.generalise
+            and not (self.limits or self.has_fallback)  # a shield goes by the counts
             and objective.stationary
             and objective.sweeps(0.01) <= settings.MAX_SWEEPS
             and space.size <= settings.MAX_COLUMNS
@@ -61,18 +67,42 @@ class Adaptive(Model):
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self.tally.enter(state, 0, mask)
 
-    def learn(self, step: Transition) -> None:
+    def learn(self, step: Transition, is_logged: bool = False) -> None:
         tally = self.tally
-        may_start = tally.steps in self._looks and not self.challenger
-        if may_start and (self.task.observations.size > 1 or _is_quantity(tally)):
-            self._start_challenger()
+        if tally.steps in self._looks and (is_logged or not self.waits):
+            self._look()
         tally.record(step)
         if challenger := self.challenger:
             challenger.learn(step._replace(terminated=tally.latest_ended))
+            if is_logged and self.waits:
+                challenger.review()
             enough = min(settings.ENOUGH_VISITS * tally.tried, settings.ENOUGH_STEPS)
             is_beaten = not challenger.lead and tally.steps > max(enough, settings.LOOKS[-1])
             if challenger.is_hopeless or is_beaten:
                 self.challenger = None
+
+    def catch_up(self) -> None:
+        """Do the work that `waits`."""
+        if any(self._looked < steps <= self.tally.steps for steps in self._looks):
+            self._look()
+        self._looked, space = self.tally.steps, self.task.observations
+        if self.challenger:
+            self.challenger.catch_up(np.zeros(space.size).clip(space.low, space.high))
+
+    def learn_fallback(self, state: Floats, stage: int, mask: Bools, action: Any) -> None:
+        node = self.tally.enter(state, stage, mask)
+        self.tally.suggested.grown(node + 1)[node, action] += 1
+
+    def learn_logged(self, step: Transition) -> None:
+        self.learn(step, is_logged=True)
+        self.logged += 1
+        self._looked = self.tally.steps - 1
+
+    def learn_episodes(self, log: LoggedEpisodes) -> None:
+        # Only a table that is all logs has a forecast, and a large one no room for its folds.
+        has_room = 32 * len(self.tally) * self.folds.pairs.shape[0] < checks.MAX_BYTES / 4
+        if self.logged == self.tally.steps and has_room and not self.tally.by_stage:
+            self.folds.record(log, self.tally)
 
     def knows(self, state: Floats, stage: int, action: int) -> bool:
         """Whether the action was tried, and its latest try brought no second or later outcome.
@@ -94,18 +124,25 @@ class Adaptive(Model):
             return "No structure has lately predicted better than a table."
         return "Each state is learned by itself, in a table."
 
+    def _look(self) -> None:
+        if not self.challenger and (self.task.observations.size > 1 or _is_quantity(self.tally)):
+            self._start_challenger()
+
     def _start_challenger(self) -> "Challenger":
         from rekwire.models.factored.challenger import Challenger  # loads much of SciPy
 
         self.challenger = Challenger(self.task)
         self.challenger.attach(self.objective, self.random)
+        self.challenger.waits = self.waits
         return self.challenger
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"structure": self.challenger and self.challenger.state()}
 
     def restore(self, state: State) -> None:
-        super().restore(state)
+        super().restore({"logged": 0, "folds": self.folds.state(), **state})
+        checks.whole("the nodes of the folds", len(self.folds.pairs), 0, len(self.tally))
+        self.challenger = None
         if state.get("structure") is not None:
             self._start_challenger().restore(state["structure"])
 
@@ -113,7 +150,7 @@ class Adaptive(Model):
         return super().cache() | {"structure": self.challenger and self.challenger.cache()}
 
     def restore_cache(self, cache: State) -> None:
-        super().restore_cache(cache)
+        super().restore_cache({"looked": self.tally.steps, **cache})
         if self.challenger:
             self.challenger.restore_cache(cache["structure"])
 

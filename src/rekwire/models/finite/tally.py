@@ -6,6 +6,8 @@ import numpy as np
 
 from rekwire.core.arrays import Floats, Ints
 from rekwire.core.objective import Objective
+from rekwire.core.rows import Rows
+from rekwire.core.saveable import State, saved_array
 from rekwire.core.task import Task
 from rekwire.core.transition import Transition
 from rekwire.stats.counts import Counts
@@ -17,13 +19,22 @@ _MAX_SPLIT = 2**22  # pairs and outcomes, over all stages
 class Tally(Counts):
     """`Counts` that see through a time limit flagged as an ending, and follow a changed problem."""
 
-    _state = {**Counts._state, "reward_ends": "reward_ends", "clock": "clock"}
+    _state = {
+        **Counts._state,
+        "reward_ends": "reward_ends",
+        "clock": "clock",
+        "endings": "endings",
+        "suggested": "suggested",
+    }
     _splits = True
 
     def __init__(self, env: Task, objective: Objective) -> None:
         super().__init__(env, objective)
         self.reward_ends = [math.inf, -math.inf]  # the lowest and highest seen
         self.clock = 0  # episodes terminated at the horizon; -1 once that is no rule
+        self.endings = Rows((env.observations.size,))  # the observations that ended episodes
+        self.ending_rows: dict[int, int] = {}  # by target
+        self.suggested = Rows((env.actions.count,), "int64")  # by a fallback, up to its last node
         self.latest_visits = 0  # of the pair in the latest step
         self.latest_ended = False  # whether that step was taken for an ending
 
@@ -37,6 +48,8 @@ class Tally(Counts):
                 self.by_stage and stage + 1 == self.objective.horizon
             )
         target = ending(next_state) if ended else self.enter(next_state, stage + 1, next_mask)
+        if ended and target not in self.ending_rows:
+            self.ending_rows[target] = self.endings.append(next_state)
         self.latest_visits, self.latest_ended = self.add(node, action, target, reward), ended
         ends = self.reward_ends
         if not ends[0] <= reward <= ends[1]:
@@ -47,6 +60,31 @@ class Tally(Counts):
         """The lowest and highest reward so far; zeros before any."""
         low, high = self.reward_ends
         return (low, high) if low <= high else (0.0, 0.0)
+
+    def suggestions(self, nodes: Ints) -> Ints:
+        """How often a fallback has asked for each action, in each of `nodes`."""
+        table, has_row = (
+            np.zeros((len(nodes), self.task.actions.count), np.int64),
+            nodes < len(self.suggested),
+        )
+        table[has_row] = self.suggested.array[nodes[has_row]]
+        return table
+
+    def results(self) -> Floats:
+        """The observation of each of `rows_in_use`; NaN for an ending that was not kept."""
+        places = self.targets.array[self.rows_in_use()]
+        endings = places[places <= END].tolist()
+        rows = [self.ending_rows.get(target, len(self.endings)) for target in endings]
+        places[places <= END] = len(self) + np.array(rows, np.int64)
+        blank = np.full(self.endings.shape, np.nan)
+        return np.vstack([self.states.array, self.endings.array, blank]).take(places, axis=0)
+
+    def restore(self, state: State) -> None:
+        newer = {"endings": self.endings.array[:0], "suggested": self.suggested.array[:0]}
+        super().restore({key: {"rows": rows} for key, rows in newer.items()} | dict(state))
+        saved_array("suggested", self.suggested.array, np.int64, (None, None), (0, 2**53))
+        self.task.observations.require_inside(self.endings.array)
+        self.ending_rows = {ending(row): k for k, row in enumerate(self.endings.array)}
 
     def copy(self, counts: Counts) -> None:
         """Start from `counts`."""

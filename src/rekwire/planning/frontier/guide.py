@@ -27,6 +27,8 @@ class Guide(Hybrid):
         is_idle = self.model.quiet > max(settings.IDLE_STEPS, settings.IDLE_SHARE * tally.steps)
         if is_idle and not exploit and tally.masks.array.size < settings.FEASIBLE * tally.steps:
             return None
+        if self.model.waits:  # after a load; a plan that is solved in part breaks ties otherwise
+            self.solve(state)
         untried = tally.visits(state, stage) == 0  # the fit may be older than a try
         for _ in range(2):
             new = (self.model.steering().coverage(state, stage) == 0) & mask
@@ -36,6 +38,10 @@ class Guide(Hybrid):
                 return self._choose(np.zeros(len(mask)), new & untried)
             self.model.hurry()
         return None
+
+    def solve(self, state: Floats) -> None:
+        """Make all of the plan that `lead` follows, without choosing."""
+        self._plan(self.model.steering(), True).action_values(state, 0)
 
     def policy(self, tally: Tally) -> Ints:
         return self.recommended().policy(tally.states.array, tally.masks.array)

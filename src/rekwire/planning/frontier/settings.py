@@ -21,6 +21,7 @@ NEWS = 0.05  # Σ 1/visits over the steps since the plan, as a share of the pair
 NEW_REWARD = 1.1  # times the largest that the plan knew
 WORK_PER_STEP, MOST_WORK_PER_STEP = 500, 3000  # always affordable; however much news there is
 WORK_PER_PLAN = 50_000  # the fixed cost of a plan
+REALTIME_WORK = 30_000  # in real time, a plan that may take more waits for the episode's end
 
 # When the table explores in place of a structure that predicts better
 IDLE_STEPS, IDLE_SHARE = 20, 0.1  # with nothing new to the structure: at least, and of all steps
@@ -28,5 +29,6 @@ FEASIBLE = 2.0  # the most pairs of the states seen, for each step so far
 
 # The posterior and the recommendation
 SAMPLE, PRIOR_PAIRS = 1500, 2.0  # the pairs that fit the shares of kinds, and the prior's weight
+SPARSE = 4  # visits a pair, below which a log's structure advises in the place of its table
 POOLING_GAIN = 2.0  # values differ less between actions than their outcomes do
 POOLING_PRIOR = 10.0  # pairs' worth of evidence that no action is better everywhere

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rekwire.core import checks
-from rekwire.core.arrays import Floats
+from rekwire.core.arrays import Bools, Floats
 from rekwire.core.saveable import State, saved_array
 from rekwire.models.finite.posterior import (
     FIRST,
@@ -33,9 +33,9 @@ Tables = tuple[Floats, Floats]
 class Posterior:
     """What a tally, as it is now, makes likely."""
 
-    def __init__(self, tally: Tally, literal: bool) -> None:
+    def __init__(self, tally: Tally, literal: bool, masks: Bools | None = None) -> None:
         """`literal` takes all actions for deterministic if none has yet shown otherwise."""
-        self.tally = tally
+        self.tally, self._masks = tally, tally.masks.array if masks is None else masks
         lowest, highest = tally.rewards_seen()
         self.worst = tally.objective.value_limits((lowest, highest))[0]
         self.span = max(highest, 0.0) - min(lowest, 0.0) or 1.0
@@ -80,7 +80,7 @@ class Posterior:
             sweeps = 1 if horizon else tally.objective.sweeps(1e-9)
         values = np.zeros((1 + (math.ceil(sweeps / stride) if stride else 0), len(tally)))
         done = backups.induct(
-            *self.tables, tally.masks.array, tally.stages.array, tally.sweep_order(),
+            *self.tables, self._masks, tally.stages.array, tally.sweep_order(),
             unknowns, optimism, sweeps, stride, tolerance, values,
         )  # fmt: skip
         values = values[: 1 + (math.ceil(done / stride) if stride else 0)]

@@ -11,6 +11,7 @@ from rekwire.core.state_index import ENDED, StateIndex
 from rekwire.models.predictor import Structured
 
 Tree = dict[str, Any]
+_ADDED = "structure", "logged", "folds"  # keys that `restore` can do without
 
 
 def upgrade(agent: KwikRmax, old: Tree, data: Tree) -> tuple[Tree, Tree]:
@@ -26,7 +27,7 @@ def upgrade(agent: KwikRmax, old: Tree, data: Tree) -> tuple[Tree, Tree]:
     if agent.model.simulates:
         data["model"] = _continuous(agent, model["rows"]["rows"])
         return data, {}
-    data["model"] = {key: model[key] for key in data["model"] if key != "structure"}
+    data["model"] = {key: model[key] for key in data["model"] if key not in _ADDED}
     # Tables and Frontier's plans are made anew. Counters are kept.
     if "tally" in model:
         return data, {}

@@ -1,0 +1,33 @@
+"""Whether a log shows what other actions would have done."""
+
+import numpy as np
+
+from rekwire.agents.logs.chains import Chains
+from rekwire.core.arrays import Floats, Ints
+
+_ENOUGH = 0.02  # the share of steps at which an action must differ from its state's usual one
+_FEWEST = 20  # returns to a state, below which a log says nothing of its controller
+
+
+def dither_doubts(log: Chains) -> list[str]:
+    """A sentence for each action that integer observations all but determine."""
+    rows, doubts = log.rows, []
+    states = _numbered(rows.observations[log.steps])
+    repeats = len(states) - states.max() - 1  # only a state that recurs can show two actions
+    for column, values in enumerate(rows.actions[log.steps].T):
+        pairs = _numbered(np.column_stack([states, values]))
+        usual = np.zeros(states.max() + 1, np.int64)
+        np.maximum.at(usual, states, np.bincount(pairs)[pairs])
+        if repeats >= _FEWEST and (others := len(states) - usual.sum()) < _ENOUGH * repeats:
+            name = repr(rows.action_names[column]) if rows.action_names else f"number {column}"
+            doubts.append(
+                f"The action {name} differs from its state's usual one in {others:,} of "
+                f"{len(states):,} steps, too few to show what another would do. Dither it: log "
+                "episodes that take another value at random, at one step in ten."
+            )
+    return doubts
+
+
+def _numbered(vectors: Floats) -> Ints:
+    keys = np.ascontiguousarray(vectors + 0.0).view(f"V{vectors[0].nbytes}")[:, 0]
+    return np.unique(keys, return_inverse=True)[1]
