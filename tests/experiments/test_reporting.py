@@ -53,7 +53,7 @@ def lake(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def marked_up(tmp_path_factory):
-    agents = {MARKUP: Steady, "_slow": {"agent": Steady, "options": {"wait": 99, "raises": 1}}}
+    agents = {MARKUP: Steady, "_slow" * 16: {"agent": Steady, "options": {"wait": 99, "raises": 1}}}
     folder = tmp_path_factory.mktemp("marked")
     with pytest.warns(RuntimeWarning):
         rekwire.compare(corridor, agents, seeds=3, episodes=8, workers=1, out=folder)
