@@ -93,7 +93,7 @@ def test_a_folder_keeps_the_episodes_that_were_played_anyway(tmp_path, monkeypat
     monkeypatch.setattr("rekwire.experiments.reports.page.themed_svg", lambda figure: "")
     page = run_page.run_page(run, {}, run_page.View(columns=["c4"])).html()
     assert "An alarm was on in 1 of 3 fresh episodes. c1 keeps failing." in page
-    assert "On 70% of the 30 fresh steps" in page
+    assert "30 fresh steps. On 70% of them" in page
     assert "Estimated value" not in page
 
     said(f"train own_code:dials --episodes 2 --eval-episodes 0 --out {tmp_path} --resume")

@@ -19,6 +19,7 @@ from rekwire.experiments.runs.traces import column_names
 LEVELS = 32  # along a dimension that has too many values to show each
 MAX_WRAPPED = 1024  # states of a single integer observation
 STAGE = "stage"
+FAINTEST = 0.02  # less support than this is drawn as none
 _PROBES = 48  # observations at which each column is swapped, to see if the policy heeds it
 
 Dims = Sequence[int | str] | None
@@ -178,14 +179,18 @@ def survey(agent: Agent, chart: Cut) -> Survey:
     """Ask `agent`, which is unchanged, about each cell."""
     task = agent.task
     shown, levels = shown_actions(task.actions)
-    answers = np.full((4, *chart.stages.shape), np.nan)
-    for row, column in np.argwhere(np.isfinite(chart.states).all(axis=-1)):
-        query = task.observations.value(chart.states[row, column]), int(chart.stages[row, column])
-        try:
-            vector = task.actions.columns.vector(agent.best_action(*query))[shown]
-            action, value = np.square(levels - vector).sum(axis=1).argmin(), agent.estimate(*query)
-            is_known = agent.value(*query) is not None
-            answers[:, row, column] = value, action, agent.support(*query), is_known
-        except BadValueError:  # a state that cannot occur may allow no action
-            continue
-    return Survey(answers[0], answers[1], answers[2], answers[3] == 1)
+    value, action, support, known = np.full((4, *chart.stages.shape), np.nan)
+    queries = {}
+    for cell in map(tuple, np.argwhere(np.isfinite(chart.states).all(axis=-1))):
+        query = task.observations.value(chart.states[cell]), int(chart.stages[cell])
+        with suppress(BadValueError):  # a state that cannot occur may allow no action
+            support[cell], known[cell] = agent.support(*query), agent.value(*query) is not None
+            queries[cell] = query
+    has_support = (support >= FAINTEST).any()
+    for cell, query in queries.items():
+        if support[cell] >= FAINTEST or not has_support:  # the others are left blank
+            with suppress(BadValueError):
+                vector = task.actions.columns.vector(agent.best_action(*query))[shown]
+                action[cell] = np.square(levels - vector).sum(axis=1).argmin()
+                value[cell] = agent.estimate(*query)
+    return Survey(value, action, support, known == 1)

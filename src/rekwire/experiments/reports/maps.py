@@ -17,13 +17,20 @@ from matplotlib.ticker import MaxNLocator
 from rekwire.agents.base import Agent
 from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import BadValueError, unknown_name
-from rekwire.experiments.reports.cuts import Cut, Dims, Survey, chart, shown_actions, survey
+from rekwire.experiments.reports.cuts import (
+    FAINTEST,
+    Cut,
+    Dims,
+    Survey,
+    chart,
+    shown_actions,
+    survey,
+)
 from rekwire.experiments.reports.drawing import BLANK, PALETTE, panel, styled
 
 TITLES = {"value": "Estimated value", "policy": "Recommended action", "known": "Known region"}
 _ARROWS = {"left": "<", "down": "v", "right": ">", "up": "^"}
 _GREENS = LinearSegmentedColormap.from_list("support", ["#c9ecdd", "#00855f"])
-_FAINTEST = 0.02  # less support than this is drawn as none
 _ENDED, _PAID = "#4a3b47", "#ffd23f"
 # Not quite white, which would turn dark with the page; the edge shows it on any colour.
 _MARK: dict[str, Any] = {
@@ -57,7 +64,7 @@ class Key:
         if len(action_names) != len(actions):
             raise BadValueError(f"There are {len(actions)} actions, but {len(action_names)} names.")
         value, support = np.stack([(found.value, found.support) for found in surveys], axis=1)
-        supported = support >= _FAINTEST
+        supported = support >= FAINTEST
         values = value[np.isfinite(value) & (supported | ~supported.any())]
         low, high = (values.min(), values.max()) if values.size else (0, 1)
         return cls(
@@ -111,14 +118,14 @@ def draw_map(kind: str, cut: Cut, found: Survey, key: Key, ax: Axes | None = Non
         figure.add_axes((0.1, 0.06, 0.86, 0.15)) if is_own else ax.inset_axes((0, -0.46, 1, 0.26))
     )
     below.set_axis_off()
-    blank = key.has_support & ~(found.support >= _FAINTEST)
+    blank = key.has_support & ~(found.support >= FAINTEST)
     if kind == "value":
         values = np.where(blank, np.nan, found.value)
         _scale(below, _paint(ax, cut, values, matplotlib.colormaps["viridis"], key.values))
     elif kind == "policy":
         _draw_policy(ax, below, cut, np.where(blank, np.nan, found.action), key.actions)
     else:
-        _paint(ax, cut, np.where(found.support < _FAINTEST, np.nan, found.support), _GREENS, (0, 1))
+        _paint(ax, cut, np.where(found.support < FAINTEST, np.nan, found.support), _GREENS, (0, 1))
         _mark(ax, cut, found.known, "o", **_MARK)
         entries: dict[str, Any] = {
             "no data": BLANK,

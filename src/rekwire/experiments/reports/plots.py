@@ -161,7 +161,8 @@ def plot_returns(returns: Floats, bounds: Mapping[str, float]) -> Figure:
     """How the returns of fresh episodes are spread, with a line for each of `bounds`."""
     figure, ax = panel("Returns of fresh episodes", "return", "episodes")
     margin = 0.025 * (np.ptp(returns) or abs(returns[0]) or 1) + 1e-9 * abs(returns[0])
-    ax.hist(returns, 21, range=(returns.min() - margin, returns.max() + margin), alpha=0.6)
+    bins = min(21, len(returns) // 2 + 1)
+    ax.hist(returns, bins, range=(returns.min() - margin, returns.max() + margin), alpha=0.6)
     ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     ax.locator_params("x", nbins=5)
     styles = zip(bounds.values(), (PALETTE[2], PALETTE[1]), ("--", ":"), strict=False)

@@ -14,7 +14,7 @@ from rekwire.experiments.reports import cuts, maps, timelines, verdict
 from rekwire.experiments.reports.page import Page
 from rekwire.experiments.runs.findings import UNTRIED, Findings
 from rekwire.experiments.runs.folder import Run, checkpoint_file
-from rekwire.experiments.runs.traces import MOST_MAPPED, Traces
+from rekwire.experiments.runs.traces import MOST_MAPPED, Traces, column_names
 from rekwire.storage import archive
 
 FRAMES = 8
@@ -76,9 +76,16 @@ def run_page(run: Run, callables: dict[str, Any], view: View) -> Page:
                 surveys[episodes] = cuts.survey(past, cut)
 
     _add_verdict(page, run, agent, findings, certificates)
-    if run.traces and len(run.history):
-        _add_episodes(page, replace(run.traces, names=list(names or run.traces.names)), view)
-    elif view.columns:
+    logged = None
+    if agent and run.origin and not agent.task.observations.countable:
+        from rekwire.experiments.reports.held_out import held_out  # it loads JAX
+
+        logged = held_out(agent)
+    for traces in filter(None, (run.traces, logged)):
+        _add_episodes(
+            page, replace(traces, names=list(names or traces.names)), view, traces is logged
+        )
+    if view.columns and not (run.traces or logged):
         raise BadValueError(f"{run.path} keeps no episodes, which --columns is for.")
     if agent is None:
         page.text(
@@ -86,8 +93,8 @@ def run_page(run: Run, callables: dict[str, Any], view: View) -> Page:
             "certificate, pass them to rekwire.report(folder, ...) as you would to load."
         )
     elif cut:
-        _add_maps(page, run, cut, surveys, maps.Key.of(agent, surveys.values(), view.action_names))
-    elif not run.traces:
+        _add_maps(page, run, agent, cut, surveys, view)
+    elif not (run.traces or logged):
         page.section(
             "What does it do?",
             "This folder keeps no episodes to draw; training further keeps some. For a map along "
@@ -140,7 +147,8 @@ def _past(
 ) -> Iterator[tuple[int, Agent, bool]]:
     """The agent at the snapshots needed and at the end, and whether the slider stops there."""
     files = {count: file for count, file in run.snapshots().items() if count < len(run.history)}
-    stops = set(np.linspace(0, len(files), FRAMES).round().tolist() if cut else ())
+    frames = FRAMES if agent.task.observations.countable else FRAMES // 2  # networks are slow
+    stops = set(np.linspace(0, len(files), frames).round().tolist() if cut else ())
     for index, (episodes, file) in enumerate(files.items()):
         if (findings.certificate or index in stops) and file.exists():  # training may thin them
             past = _load(file, callables)
@@ -176,26 +184,30 @@ def _add_verdict(
         verdict.add_safety(page, run, has_limits)
 
 
-def _add_episodes(page: Page, traces: Traces, view: View) -> None:
-    words = "The policy made no forecast of what its steps would lead to."
+def _add_episodes(page: Page, traces: Traces, view: View, is_log: bool) -> None:
+    heading, words = "What does it do?", f"The policy took {traces.steps:,} fresh steps."
+    caption = "Blue is what was observed, and green the action then taken."
+    if is_log:
+        heading = "Does it predict the log, and what does it advise?"
+        words = f"The last {traces.steps:,} steps of the log were kept out of a fit to the others."
+        caption += " The advice is the final policy's, for each logged observation by itself."
     if traces.known:
-        words = (
-            f"On {traces.known / traces.steps:.0%} of the {traces.steps:,} fresh steps, the policy "
-            "forecast a range for the next observation. Every column then fell inside it on "
-            f"{traces.held / traces.known:.0%}."
-            + " On the other steps it did not know, or the fallback acted; those are shaded."
+        words += (
+            f" On {100 * traces.known // traces.steps}% of them it forecast a range for the next "
+            f"observation, and {100 * traces.held // traces.known}% of those ranges held in every column."
+            + " The steps without a forecast are shaded."
             * (traces.known < traces.steps)
         )
-    page.section("What does it do?", words)
-    caption = "Blue is what was observed, and green the action then taken."
+    page.section(heading, words + " It had a forecast for none of them." * (not traces.known))
     if view.action_names and len(traces.action_names) == 1:
         caption += f" From the lowest, the actions are: {', '.join(view.action_names)}."
-    timelines.add_timelines(page, traces, view.columns, caption)
+    timelines.add_timelines(page, traces, view.columns, caption, "stretch" if is_log else "episode")
 
 
 def _add_maps(
-    page: Page, run: Run, cut: cuts.Cut, surveys: dict[int, cuts.Survey], key: maps.Key
+    page: Page, run: Run, agent: Agent, cut: cuts.Cut, surveys: dict[int, cuts.Survey], view: View
 ) -> None:
+    key, actions = maps.Key.of(agent, surveys.values(), view.action_names), agent.task.actions
     if len(seen := run.sample.observations):
         key = replace(key, start=seen[0], endings=run.sample.endings)
     words = "For each state: the agent's guess of the return that is left, and its best action."
@@ -203,12 +215,19 @@ def _add_maps(
         words += " Grey is where it has no data."
     if any(found.known.any() for found in surveys.values()):
         words += " A dot is a promise: the value of that state is known."
-    is_first = not (run.traces and len(run.history))
-    page.section(f"{'What does it do, and w' if is_first else 'W'}here does it not know?", words)
+    page.section(
+        f"{'What does it do, and w' if not run.traces else 'W'}here does it not know?", words
+    )
     kinds = [kind for kind in maps.TITLES if key.has_support or kind != "known"]
     figures = {k: [maps.draw_map(k, cut, found, key) for found in surveys.values()] for k in kinds}
     labels = [f"after {counted(k, 'episode')}" if k else "from the log" for k in surveys]
-    page.slider(labels, figures, cut.note)
+    shown = ", ".join(np.array(column_names(actions.columns))[cuts.shown_actions(actions)[0]])
+    page.slider(
+        labels,
+        figures,
+        cut.note
+        + f" The action map shows {shown}, to the nearest level." * bool(actions.free.any()),
+    )
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from rekwire.core.arrays import Bools, Floats
 from rekwire.core.errors import unknown_name
-from rekwire.experiments.reports.drawing import FAINT, PALETTE, count_axis, styled
+from rekwire.experiments.reports.drawing import FAINT, INK, PALETTE, count_axis, styled
 from rekwire.experiments.reports.page import Page
 from rekwire.experiments.runs.traces import Trace, Traces
 
@@ -24,9 +24,12 @@ class _Strip(NamedTuple):
     name: str
     values: Floats
     column: int | None = None  # of the observation; None for what is held during a step
+    advice: Floats | None = None
 
 
-def add_timelines(page: Page, traces: Traces, wanted: Sequence[str] | None, caption: str) -> None:
+def add_timelines(
+    page: Page, traces: Traces, wanted: Sequence[str] | None, caption: str, stem: str = "episode"
+) -> None:
     """A slider over the episodes. `wanted` names the columns and actions to draw."""
     columns, actions = _chosen(traces, wanted)
     views = [(trace.label, trace, (0, len(trace.rewards))) for trace in traces.kept]
@@ -39,7 +42,15 @@ def add_timelines(page: Page, traces: Traces, wanted: Sequence[str] | None, capt
     frames = []
     for _, trace, span in views:
         seen = [_Strip(traces.names[i], trace.observations[:, i], i) for i in columns]
-        done = [_Strip(traces.action_names[i], trace.actions[:, i]) for i in actions]
+        done = [
+            _Strip(
+                traces.action_names[i],
+                trace.actions[:, i],
+                None,
+                None if trace.advice is None else trace.advice[:, i],
+            )
+            for i in actions
+        ]
         groups = *_split(seen), *_split([*done, _Strip("reward", trace.rewards)])
         frames.append([_draw(traces, trace, group, span) for group in groups])
     if not wanted and (len(columns), len(actions)) != (len(traces.names), len(traces.action_names)):
@@ -48,8 +59,8 @@ def add_timelines(page: Page, traces: Traces, wanted: Sequence[str] | None, capt
             f"or were forecast worst first, and {len(actions)} of {len(traces.action_names)} "
             "actions. Name others with --columns."
         )
-    figures = {f"episode-{k + 1}": row for k, row in enumerate(zip(*frames, strict=True))}
-    page.slider([view[0] for view in views], figures, caption, "Episode shown")
+    figures = {f"{stem}-{k + 1}": row for k, row in enumerate(zip(*frames, strict=True))}
+    page.slider([view[0] for view in views], figures, caption, f"The {stem} shown")
 
 
 def _crossed(traces: Traces, trace: Trace) -> Bools:
@@ -82,10 +93,12 @@ def _split(strips: list[_Strip]) -> list[list[_Strip]]:
 @styled
 def _draw(traces: Traces, trace: Trace, strips: list[_Strip], span: tuple[int, int]) -> Figure:
     # The layout is fixed, which is quicker and keeps every figure's steps in line.
-    height = 1.1 * len(strips) + 0.85
+    height = min(4.4, 2 * len(strips)) + 0.85
     figure = Figure((5.8, height))
     margins = {"left": 0.115, "right": 0.97, "top": 1 - 0.7 / height, "bottom": 0.45 / height}
-    axes = figure.subplots(len(strips), squeeze=False, gridspec_kw=margins | {"hspace": 0.42})[:, 0]
+    axes = figure.subplots(
+        len(strips), squeeze=False, gridspec_kw=margins | {"hspace": 0.105 * len(strips)}
+    )[:, 0]
     steps, edges = slice(*span), np.arange(span[0], span[1] + 1)
     legend: dict[str, Any] = {}
     passed = np.isnan(trace.low[:, 0]) & ~trace.fell_back & bool(traces.known)
@@ -100,9 +113,13 @@ def _draw(traces: Traces, trace: Trace, strips: list[_Strip], span: tuple[int, i
         if trace.alarmed.any():
             ax.axvline(int(trace.alarmed.argmax()), color=_PINK, linewidth=1.5, label="alarm")
         if strip.column is None:
-            held = np.append(strip.values[steps], strip.values[span[1] - 1])
             colour = FAINT if strip.values is trace.rewards else _GREEN
-            ax.plot(edges, held, drawstyle="steps-post", color=colour, linewidth=_width(span))
+            for values, ink, label in ((strip.values, colour, ""), (strip.advice, INK, "advised")):
+                if values is not None:
+                    held = np.append(values[steps], values[span[1] - 1])
+                    ax.step(
+                        edges, held, where="post", color=ink, linewidth=_width(span), label=label
+                    )
         else:
             _draw_column(ax, traces, trace, strip.column, span)
         name = strip.name if len(strip.name) <= 28 else f"{strip.name[:16]}…{strip.name[-11:]}"

@@ -49,8 +49,9 @@ def add_learning(page: Page, history: History, evaluation: History) -> None:
     words = f"Its one episode of training earned {number(first.mean)}."
     if len(history) > 1:
         words = (
-            f"While exploring, it earned {number(first.mean)} an episode in the first "
-            f"{counted(len(first), 'episode')}, and {number(last.mean)} in the last {len(last):,}."
+            f"While exploring, it went from {number(first.mean)} an episode to {number(last.mean)}"
+            + f", comparing the first {len(first):,} with the last" * (len(first) > 1)
+            + "."
         )
     if len(evaluation):
         words += f" The final policy, which does not explore, earns {number(evaluation.mean)}."

@@ -47,6 +47,7 @@ class Trace(NamedTuple):
     high: Floats
     fell_back: Bools
     alarmed: Bools
+    advice: Floats | None = None  # the policy's actions, where `actions` are a log's
 
     @classmethod
     def restored(cls, saved: Any, columns: int, actions: int) -> Self:
@@ -84,7 +85,9 @@ class Traces:
 
     def state(self) -> dict[str, Any]:
         """Under the keys that run folders keep."""
-        return vars(self) | {"kept": [trace._asdict() for trace in self.kept]}
+        return vars(self) | {
+            "kept": [dict(zip(Trace._fields[:-1], trace, strict=False)) for trace in self.kept]
+        }
 
     @classmethod
     def restored(cls, saved: Any) -> Self:
