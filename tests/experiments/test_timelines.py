@@ -8,9 +8,11 @@ from gymnasium import spaces
 import rekwire
 from rekwire.core.operating_limits import Limits
 from rekwire.experiments.reports import run_page, timelines
+from rekwire.experiments.reports.held_out import held_out
 from rekwire.experiments.reports.page import Page
 from rekwire.experiments.runs.folder import Run
 from rekwire.experiments.runs.traces import Recorder, Traces
+from rekwire.models.continuous.steps import LOGGED
 
 
 def recorded(columns=2, steps=10, rewards=(2, 1, 3, 5)):
@@ -80,6 +82,27 @@ def test_of_many_columns_and_steps_the_trouble_is_drawn(monkeypatch):
     assert list(strips(traces, ["c77"])) == ["c77", "action", "reward"]
     with pytest.raises(rekwire.RekwireError, match="Did you mean 'c77'"):
         strips(traces, ["c77x"])
+
+
+@pytest.mark.parametrize(("drift", "least", "most"), [(0, 90, 100), (0.1, 0, 5)])
+def test_the_end_of_a_log_is_forecast_by_a_fit_that_never_saw_it(monkeypatch, drift, least, most):
+    task = rekwire.Task(spaces.Box(-9, 9, (1,)), spaces.Box(-1, 1, (1,)), 50)
+    agent, rng, level = rekwire.auto_agent(task, realtime=False), np.random.default_rng(0), [0.0]
+    monkeypatch.setattr(agent, "best_action", lambda observation, stage: -observation)
+    for row, action in enumerate(rng.uniform(-1, 1, (400, 1))):
+        after = 0.2 * level[0] + action + rng.normal(drift * (row >= 300), 0.01)
+        step = SimpleNamespace(
+            state=level, action_vector=action, next_state=after, reward=0, last=row % 50 == 49
+        )
+        agent.model.steps.append(step, LOGGED, False)
+        level = after
+    traces = held_out(agent)
+    assert traces.steps == 100
+    assert traces.known > 90
+    assert least <= traces.held <= most
+    worst = traces.kept[-1]
+    assert len(worst.rewards) == 50
+    np.testing.assert_allclose(worst.advice, -worst.observations[:-1], rtol=1e-6)
 
 
 def test_a_folder_keeps_the_episodes_that_were_played_anyway(tmp_path, monkeypatch):

@@ -189,12 +189,15 @@ def _add_episodes(page: Page, traces: Traces, view: View, is_log: bool) -> None:
     caption = "Blue is what was observed, and green the action then taken."
     if is_log:
         heading = "Does it predict the log, and what does it advise?"
-        words = f"The last {traces.steps:,} steps of the log were kept out of a fit to the others."
+        words = (
+            f"A copy of its forecaster was fitted without the log's last {traces.steps:,} steps."
+        )
         caption += " The advice is the final policy's, for each logged observation by itself."
     if traces.known:
         words += (
             f" On {100 * traces.known // traces.steps}% of them it forecast a range for the next "
-            f"observation, and {100 * traces.held // traces.known}% of those ranges held in every column."
+            f"observation, and {100 * traces.held // traces.known}% of those ranges held in "
+            "every column."
             + " The steps without a forecast are shaded."
             * (traces.known < traces.steps)
         )
