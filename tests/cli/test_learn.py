@@ -59,7 +59,13 @@ def test_the_page_tells_of_the_log_and_keeps_its_name_as_text():
     said(f"{LEARN.replace('log.csv', 'a&b.csv')} {LAKE} --reward-range 0 1 --out run")
     page = rekwire.report("run").read_text("utf-8")
     assert "a&b" not in page
-    for text in ("a&amp;b.csv", "in 110 episodes", "may do worse", "--reward-range 0.0 1.0"):
+    for text in (
+        "a&amp;b.csv",
+        "in 110 episodes",
+        "may do worse",
+        "Forecast gain",
+        "--reward-range 0.0 1.0",
+    ):
         assert text in page
 
 

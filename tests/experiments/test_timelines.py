@@ -7,10 +7,10 @@ from gymnasium import spaces
 
 import rekwire
 from rekwire.core.operating_limits import Limits
-from rekwire.experiments.reports import run_page, timelines
+from rekwire.experiments.reports import run_page, timelines, verdict
 from rekwire.experiments.reports.held_out import held_out
 from rekwire.experiments.reports.page import Page
-from rekwire.experiments.runs.folder import Run
+from rekwire.experiments.runs.folder import Origin, Run
 from rekwire.experiments.runs.traces import Recorder, Traces
 from rekwire.models.continuous.steps import LOGGED
 
@@ -113,11 +113,15 @@ def test_a_folder_keeps_the_episodes_that_were_played_anyway(tmp_path, monkeypat
     assert run.traces.kept[-1].observations[:, 0].tolist() == [0, 1, 2, 3]
 
     run.traces = recorded(5, rewards=(1, 1, 1))
+    run.origin = Origin("log.csv", "rekwire learn log.csv", [], ["valve"], (1.0, 2.5))
     monkeypatch.setattr("rekwire.experiments.reports.page.themed_svg", lambda figure: "")
     page = run_page.run_page(run, {}, run_page.View(columns=["c4"])).html()
     assert "An alarm was on in 1 of 3 fresh episodes. c1 keeps failing." in page
     assert "30 fresh steps. On 70% of them" in page
+    assert 'alt="valve; reward, ' in page
     assert "Estimated value" not in page
+    run.history = run.history[:0]
+    assert next(verdict.headline(run, False))[:2] == ("Forecast gain", "1 to 2.5")
 
     said(f"train own_code:dials --episodes 2 --eval-episodes 0 --out {tmp_path} --resume")
     assert Run.open(tmp_path).traces is Run.open(tmp_path).proof is None

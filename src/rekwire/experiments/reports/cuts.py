@@ -90,6 +90,10 @@ def chart(
     low, high = np.append(columns.low, 0), np.append(columns.high, last_stage)
     discrete = np.append(columns.discrete, True)
     points = np.column_stack([seen, np.full(len(seen), stage)])
+    if columns.size > 2 and len(seen) > 20:  # with the others held fixed, the rim has no data
+        least, most = np.quantile(points, (0.02, 0.98), axis=0)
+        is_trimmed = ~discrete & (least < most)
+        low, high = np.where(is_trimmed, least, low), np.where(is_trimmed, most, high)
     x, y = (_levels(low[i], high[i], discrete[i], points[:, i]) for i in (across, up))
     cells = np.tile(points[0], (len(y), len(x), 1))
     cells[..., across], cells[..., up] = np.meshgrid(x, y)

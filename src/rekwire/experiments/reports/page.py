@@ -44,8 +44,7 @@ class Page:
 
     def facts(self, tiles: Iterable[tuple[str, object, str]]) -> None:
         """Add headline figures, each as (label, value, note)."""
-        if listed := list(tiles):
-            self._blocks.append({"kind": "facts", "tiles": listed})
+        self._blocks.append({"kind": "facts", "tiles": list(tiles)})
 
     def table(self, header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
         """Add a table. Floats get four significant digits."""

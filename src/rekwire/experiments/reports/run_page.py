@@ -75,16 +75,15 @@ def run_page(run: Run, callables: dict[str, Any], view: View) -> Page:
             if cut and is_framed:
                 surveys[episodes] = cuts.survey(past, cut)
 
+    run = replace(run, traces=_renamed(run.traces, run, names))
     _add_verdict(page, run, agent, findings, certificates)
     logged = None
     if agent and run.origin and not agent.task.observations.countable:
         from rekwire.experiments.reports.held_out import held_out  # it loads JAX
 
-        logged = held_out(agent)
+        logged = _renamed(held_out(agent), run, names)
     for traces in filter(None, (run.traces, logged)):
-        _add_episodes(
-            page, replace(traces, names=list(names or traces.names)), view, traces is logged
-        )
+        _add_episodes(page, traces, view, traces is logged)
     if view.columns and not (run.traces or logged):
         raise BadValueError(f"{run.path} keeps no episodes, which --columns is for.")
     if agent is None:
@@ -140,6 +139,22 @@ def _named(env: str, agent: Agent, view: View) -> tuple[Sequence[str] | None, Vi
     )
     actions = actions if task.actions.columns.countable else None
     return task.names or columns, replace(view, action_names=view.action_names or actions)
+
+
+def _renamed(traces: Traces | None, run: Run, names: Sequence[str] | None) -> Traces | None:
+    """`traces` under the names that the page has for the columns, and the log for the actions."""
+    if traces is None:
+        return None
+    alarm, actions = traces.alarm, _action_columns(run, traces.action_names)
+    if names is None or len(names) != len(traces.names):
+        return replace(traces, action_names=actions)
+    for old, new in zip(traces.names, names, strict=True):
+        alarm = alarm.replace(old, new)
+    return replace(traces, names=list(names), action_names=actions, alarm=alarm)
+
+
+def _action_columns(run: Run, plain: list[str]) -> list[str]:
+    return run.origin.actions if run.origin and len(run.origin.actions) == len(plain) else plain
 
 
 def _past(
@@ -224,7 +239,8 @@ def _add_maps(
     kinds = [kind for kind in maps.TITLES if key.has_support or kind != "known"]
     figures = {k: [maps.draw_map(k, cut, found, key) for found in surveys.values()] for k in kinds}
     labels = [f"after {counted(k, 'episode')}" if k else "from the log" for k in surveys]
-    shown = ", ".join(np.array(column_names(actions.columns))[cuts.shown_actions(actions)[0]])
+    names = _action_columns(run, column_names(actions.columns))
+    shown = ", ".join(np.array(names)[cuts.shown_actions(actions)[0]])
     page.slider(
         labels,
         figures,

@@ -19,6 +19,9 @@ def headline(run: Run, has_limits: bool) -> Iterator[tuple[str, str, str]]:
     """The figures to read first, as `Page.facts` takes them."""
     history, evaluation = run.history, run.evaluation
     if not len(history):
+        gain = run.origin.gain if run.origin else None
+        note = "an episode, over the logged controller; no trial has checked it"
+        yield "Forecast gain", " to ".join(map(number, gain)) if gain else "not known", note
         return
     last, fresh = history[-tenth(history) :], counted(len(evaluation), "fresh episode")
     if len(evaluation):

@@ -46,6 +46,8 @@ class Origin(NamedTuple):
     log: str  # its name
     command: str
     notes: list[tuple[str, str]]  # what became of its rows, by label
+    actions: list[str]  # the names of their columns, if it has any
+    gain: tuple[float, float] | None  # as forecast from the log
 
 
 @dataclass
@@ -91,8 +93,12 @@ class Run:
                 run.traces = Traces.restored(traces)
             if origin := saved.get("origin"):
                 notes = [(str(label), str(note)) for label, note in origin["notes"]]
-                run.origin = Origin(str(origin["log"]), str(origin["command"]), notes)
-        except (LookupError, TypeError, ValueError, RecursionError) as error:
+                actions, gain = list(map(str, origin.get("actions", ()))), origin.get("gain")
+                gain = None if gain is None else (float(gain[0]), float(gain[1]))
+                run.origin = Origin(
+                    str(origin["log"]), str(origin["command"]), notes, actions, gain
+                )
+        except (LookupError, TypeError, ValueError, RecursionError, OverflowError) as error:
             raise BadValueError(
                 f"{file} is damaged, or was not written by `rekwire train` ({error!r:.200})."
             ) from None

@@ -66,7 +66,8 @@ def learned_run(
             contradiction = BrokenAssumptionError(f"{error} The run is saved in {folder}.")
         notes = [*log.summary.lines().items(), *(("Doubt", it) for it in log.summary.doubts)]
         notes.append(("Gain", gain_in_words(gain := agent.forecast_gain())))
-        origin = Origin(Path(words[0]).name, f"rekwire learn {quoted(*words)}", notes)
+        command, actions = f"rekwire learn {quoted(*words)}", log.rows.action_names or []
+        origin = Origin(Path(words[0]).name, command, notes, actions, gain)
         run = Run(settings, folder, cpu_seconds=time.process_time() - started, origin=origin)
         for row in log.steps[:: 1 + len(log.steps) // _SAMPLED]:
             columns = agent.task.observations
