@@ -29,7 +29,7 @@ def held_out(agent: Agent) -> Traces | None:
     forecast, after = forecaster.of_rows(steps, rows), steps.after[rows]
     known = forecast.support > 0.5
     low, high = (np.where(known[:, None], end, np.nan) for end in forecaster.bounds(forecast))
-    held = ((low <= after) & (after <= high)).all(axis=1)
+    held = np.asarray(((low <= after) & (after <= high)).all(axis=1))
     traces = Recorder(agent.task, agent.limits).traces
     traces.steps, traces.known, traces.held = len(rows), int(known.sum()), int(held.sum())
 

@@ -182,6 +182,7 @@ def _add_verdict(
         (agent and agent.limits)
         or (traces and np.isfinite(traces.limits).any())
         or history.violations.any()
+        or run.settings.options.get("limits")
     )
     page.facts(verdict.headline(run, has_limits))
     if agent and agent.refuted:
@@ -195,7 +196,7 @@ def _add_verdict(
     if len(history):
         verdict.add_learning(page, history, run.evaluation)
     verdict.add_promises(page, run, findings, certificates)
-    if len(history):
+    if len(history) and (agent or traces or run.is_guarded):  # else its limits are unknown
         verdict.add_safety(page, run, has_limits)
 
 
