@@ -115,7 +115,7 @@ def test_a_folder_keeps_the_episodes_that_were_played_anyway(tmp_path, monkeypat
     run.traces = recorded(5, rewards=(1, 1, 1))
     run.origin = Origin("log.csv", "rekwire learn log.csv", [], ["valve"], (1.0, 2.5))
     monkeypatch.setattr("rekwire.experiments.reports.page.themed_svg", lambda figure: "")
-    page = run_page.run_page(run, {}, run_page.View(columns=["c4"])).html()
+    page = run_page.run_page(run, {}, run_page.Selection(columns=["c4"])).html()
     assert "An alarm was on in 1 of 3 fresh episodes. c1 keeps failing." in page
     assert "30 fresh steps. On 70% of them" in page
     assert 'alt="valve; reward, ' in page

@@ -11,7 +11,7 @@ from rekwire.experiments.reports.comparison_page import comparison_page
 from rekwire.experiments.reports.cuts import Dims
 from rekwire.experiments.reports.page import require_format
 from rekwire.experiments.reports.predictions import predictions_page
-from rekwire.experiments.reports.run_page import View, run_page
+from rekwire.experiments.reports.run_page import Selection, run_page
 from rekwire.experiments.runs.folder import Run, holds_run
 from rekwire.experiments.runs.outputs import subfolder
 
@@ -38,7 +38,7 @@ def report(
         require_format(figures)
     target = _target(source, out)
     if not isinstance(source, Comparison) and holds_run(source):
-        page = run_page(Run.open(source), callables, View(dims, stage, action_names, columns))
+        page = run_page(Run.open(source), callables, Selection(dims, stage, action_names, columns))
     elif dims or stage or action_names or columns or callables:
         raise BadValueError("Only a run folder has the figures that those options are for.")
     elif isinstance(source, Comparison):

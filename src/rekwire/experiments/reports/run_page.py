@@ -39,7 +39,7 @@ _USUAL_NAMES = {
 
 
 @dataclass(frozen=True)
-class View:
+class Selection:
     """What the user chose to see, as `report` takes it."""
 
     dims: cuts.Dims = None
@@ -48,7 +48,7 @@ class View:
     columns: Sequence[str] | None = None
 
 
-def run_page(run: Run, callables: dict[str, Any], view: View) -> Page:
+def run_page(run: Run, callables: dict[str, Any], view: Selection) -> Page:
     """`callables` are the user's functions that the agent holds, as `load` takes them."""
     if not (len(run.history) or run.origin):
         raise BadValueError(f"{run.path} has no finished episode yet; resume it first.")
@@ -127,7 +127,7 @@ def _load(path: Any, callables: dict[str, Any]) -> Agent:
     return agent
 
 
-def _named(env: str, agent: Agent, view: View) -> tuple[Sequence[str] | None, View]:
+def _named(env: str, agent: Agent, view: Selection) -> tuple[Sequence[str] | None, Selection]:
     """The names of the columns, and `view` with those of the actions, where they are known."""
     task = agent.task
     usual = next(
@@ -200,7 +200,7 @@ def _add_verdict(
         verdict.add_safety(page, run, has_limits)
 
 
-def _add_episodes(page: Page, traces: Traces, view: View, is_log: bool) -> None:
+def _add_episodes(page: Page, traces: Traces, view: Selection, is_log: bool) -> None:
     heading, words = "What does it do?", f"The policy took {traces.steps:,} fresh steps."
     caption = "Blue is what was observed, and green the action then taken."
     if is_log:
@@ -224,7 +224,12 @@ def _add_episodes(page: Page, traces: Traces, view: View, is_log: bool) -> None:
 
 
 def _add_maps(
-    page: Page, run: Run, agent: Agent, cut: cuts.Cut, surveys: dict[int, cuts.Survey], view: View
+    page: Page,
+    run: Run,
+    agent: Agent,
+    cut: cuts.Cut,
+    surveys: dict[int, cuts.Survey],
+    view: Selection,
 ) -> None:
     key, actions = maps.Key.of(agent, surveys.values(), view.action_names), agent.task.actions
     if len(seen := run.sample.observations):
