@@ -99,7 +99,8 @@ def trial(make, seed, quality, dither, episodes):
 def row(make, seeds, name, dither, episodes):
     runs = np.array([trial(make, seed, QUALITY[name], dither, episodes) for seed in seeds])
     ours, theirs, possible, low, high, doubted, lead = runs.T
-    shares = (f"{gain @ lead / (possible @ lead):.0%}" for gain in (ours, theirs))
+    shares = [f"{gain @ lead / max(possible @ lead, 1e-9):.0%}" for gain in (ours, theirs)]
+    shares = shares if dither else ["", ""]  # with no dither there is nothing to take
     held, said = (low <= ours) & (ours <= high), ~np.isnan(low)
     return (
         name, dither, episodes, (ours >= -0.05).sum(), (theirs >= -0.05).sum(), *shares,

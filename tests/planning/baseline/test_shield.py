@@ -196,3 +196,14 @@ def test_in_real_time_it_still_learns_the_optimum():
     agent = auto_agent(rekwire.Task.of(env), seed=0)
     train(agent, env, 15)
     assert Exact(env, 100).score(agent) == -13
+
+
+def test_after_a_great_loss_the_fallback_finishes_the_episode():
+    plant = guarded.tank()
+    agent, level, acted = shielded(plant), 8, []
+    train(agent, plant.env, 6)
+    for stage in range(8):
+        level += agent.act(level) - 1
+        acted.append(agent.fell_back)
+        agent.observe(level, -100.0 if stage == 3 else level / 30 - 1, False, False)
+    assert acted == [False] * 4 + [True] * 4

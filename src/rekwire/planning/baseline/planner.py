@@ -27,7 +27,7 @@ class SafeFrontier(Frontier):
     """
 
     model: Adaptive
-    _cache = (*Frontier._cache, "_planned", "_permitted", "_left", "_is_seeking")
+    _cache = (*Frontier._cache, "_planned", "_permitted", "_left", "_is_seeking", "_has_yielded")
     _shields = True
 
     def attach(self, model: Model, objective: Objective, random: Random) -> None:
@@ -40,17 +40,18 @@ class SafeFrontier(Frontier):
         self._permitted = Rows((model.task.actions.count,), "bool", True)
         self._left = -1.0  # of this episode's allowance; below 0 until it is set
         self._is_seeking = True  # it has yet to make the try that it set out for
+        self._has_yielded = False  # to the fallback, for the rest of this episode
         self._safe: SafeSet | None = None
         self._departures: Departures | None = None
         self._latest: SafeSet | None = None
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
-        self._left, self._is_seeking = -1.0, True
+        self._left, self._is_seeking, self._has_yielded = -1.0, True, False
         self._renew()
         super().begin_episode(state, mask)
 
     def pause(self) -> None:
-        self._left, self._is_seeking = -1.0, True
+        self._left, self._is_seeking, self._has_yielded = -1.0, True, False
         self._renew()
         if not self.model.has_fallback:
             super().pause()
@@ -66,7 +67,7 @@ class SafeFrontier(Frontier):
         if backup is None:
             return wish
         node, safe = self.tally.enter(state, stage, mask), self._safe_set()
-        if node >= len(safe.allowed) or not safe.suggested[node].any():
+        if self._has_yielded or node >= len(safe.allowed) or not safe.suggested[node].any():
             return backup
         mask = self._narrowed(node, mask)
         if (advised := safe.adviser.action(node, stage, mask)) < 0:
@@ -87,8 +88,8 @@ class SafeFrontier(Frontier):
         return action
 
     def notice(self, step: Transition) -> None:
-        if step.reward < self._planned.rewards_seen()[0] - max(self._left, 0):
-            self._left = min(self._left, 0.0)  # a loss that no plan allowed for
+        if self._left >= 0 and (node := self._planned.find(step.state, step.stage)) >= 0:
+            self._has_yielded |= self._plan().is_shock(node, step.action, step.reward)
         super().notice(step)
 
     def recommend(self, state: Floats, stage: int, mask: Bools) -> int:

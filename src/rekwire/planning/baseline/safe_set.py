@@ -61,6 +61,8 @@ class Departures:
         is_clear &= safe.allowed & model.tried & (advised >= 0)[:, None]
         worst = (values - q - settings.HOPE * errors).max(where=is_clear, initial=0)
         self._blind_loss = max(worst, allowance / settings.BLIND_TRIES)
+        usual = np.where(model.tried, model.expect(model.rewards), model.rewards.min(initial=0))
+        self._shocks = np.where(safe.suggested > 0, -np.inf, usual - allowance)
         losses = np.where(model.tried, (values - q).clip(0), self._blind_loss)
         is_open = safe.allowed & (losses <= allowance) & (advised >= 0)[:, None]
         hopes = np.minimum(q + settings.HOPE * errors - values, allowance - losses)
@@ -92,6 +94,10 @@ class Departures:
         following = model.objective.discount * later.take(targets, mode="clip")
         q = model.odds[rows] @ (model.rewards[rows] + following * (targets < len(later)))
         return max(float(self._values(stage)[node] - q), 0.0)
+
+    def is_shock(self, node: int, action: int, reward: float) -> bool:
+        """Whether one step that the fallback would not have taken has cost a whole allowance."""
+        return bool(reward < self._shocks[node, action])
 
     def _values(self, stage: int) -> Floats:
         return np.asarray(self._advice.values[self.safe.model.at(self._advice.values, stage)])
