@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rekwire
+from rekwire.core.transition import Transition
 
 # Each shape of problem is compiled once, so tests share a few.
 LEVER = spaces.Box(-1, 1, (1,))
@@ -59,3 +60,38 @@ def trained(env, episodes, seed=0, **options):
     agent = rekwire.KwikRmax(env, seed=seed, **options)
     rekwire.train(agent, env, episodes, seed=seed)
     return agent
+
+
+def lagged(gain=1.0, delay=2, noise=0.01):
+    """A level that pays, and follows the lever slowly and `delay` steps late."""
+    pipe = []
+
+    def start(rng):
+        pipe[:] = [0.0] * delay
+        return np.zeros(1)
+
+    def advance(x, u, rng):
+        pipe.append(u[0])
+        x = 0.9 * x + 0.1 * gain * pipe.pop(0) + rng.normal(0, noise)
+        return x, x[0], False
+
+    return system(real(1), LEVER, start, advance, 40)
+
+
+def play(model, env, choose, episodes):
+    """Show `model` some episodes, and fit nothing."""
+    mask = np.ones(1, bool)
+    for _ in range(episodes):
+        x = env.reset(seed=model.steps.total)[0]
+        for stage in range(model.horizon):
+            after, reward, _, last, _ = env.step(u := choose(x))
+            model.learn(Transition(x, mask, stage, 0, reward, after, mask, False, last, u, False))
+            x = after
+
+
+def forecasting(env, choose, episodes, **options):
+    """A model with a forecaster, but no networks."""
+    model = rekwire.KwikRmax(env, **options).model
+    play(model, env, choose, episodes)
+    model.fitted = model.steps.total
+    return model

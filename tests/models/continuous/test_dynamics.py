@@ -4,13 +4,13 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from systems import LEVER, corridor, real, system, tank, trained
+from systems import LEVER, corridor, play, real, system, tank, trained
 
 import rekwire
 from rekwire.core import trees
 from rekwire.models import Dynamics
 from rekwire.models.continuous import exogenous, fitting, steps
-from rekwire.models.continuous.encoding import ActionCoding, Coordinates
+from rekwire.models.continuous.encoding import ActionCoding, no_past, remembered
 
 
 @pytest.mark.parametrize(("unit", "offset", "pay"), [(-1e-9, 0, 1e12), (1e6, 1.7e12, 1e-12)])
@@ -100,7 +100,7 @@ def test_a_price_is_exogenous_unless_the_stock_moves_it(pull, found):
 
 
 def test_a_schedule_is_found_by_its_repeating():
-    agent = rekwire.auto_agent(rekwire.Task(real(3), LEVER, horizon=6), seed=0)
+    agent = rekwire.auto_agent(rekwire.Task(real(3), LEVER, horizon=6), realtime=False)
     agent.planner.notice = lambda step: None
     found = []
     for episode in range(3):
@@ -125,7 +125,7 @@ def test_stages_are_kept_apart_on_request():
         return x, u[0] * (1 if env._elapsed_steps >= 10 else -1), False
 
     env = system(real(1), LEVER, lambda rng: rng.random(1), advance, 20)
-    agent = trained(env, 10, stationary=False)
+    agent = trained(env, 6, stationary=False)
     assert agent.best_action([0.5], 3) < -0.5 < 0.5 < agent.best_action([0.5], 16)
 
 
@@ -186,16 +186,17 @@ def test_memory_stops_growing(monkeypatch):
     assert rekwire.evaluate(agent, env, 5, seed=1).mean > -2
 
 
-@given(st.integers(0, 10_000), st.integers(1, 3), st.integers(0, 3))
-def test_a_state_played_step_by_step_is_the_one_that_was_fitted(seed, stride, memory):
-    rng = np.random.default_rng(seed)
-    frame = Coordinates(rng.normal(size=2), rng.uniform(1, 2, 2), stride, memory)
-    seen, taken, rows = rng.normal(size=(12, 2)), rng.normal(size=(12, 3)), np.arange(12)
-    for row, fitted in enumerate(frame.states(seen, taken, rows, rows)):
-        first = max(row - stride * memory, 0)
-        assert frame.latest([*seen[first : row + 1]], [*taken[first:row]], 3) == pytest.approx(
-            fitted
-        )
+@given(st.integers(0, 10_000), st.integers(0, 5))
+def test_a_past_played_step_by_step_is_the_one_that_was_fitted(seed, reach):
+    rng, model = np.random.default_rng(seed), rekwire.auto_agent(env := tank()).model
+    play(model, env, lambda x: rng.uniform(-1, 1, 1), 2)
+    steps = model.steps
+    for row, fitted in enumerate(steps.past(np.arange(40), reach)):
+        if not steps.stages[row]:
+            past = no_past(reach, 1, 1)
+        assert past == pytest.approx(fitted)
+        past = remembered(np, past, steps.before[row], steps.actions[row])
+    assert past == pytest.approx(steps.live_past(20, reach))
 
 
 @given(st.integers(0, 10_000))

@@ -1,9 +1,10 @@
-"""An anytime-valid test that forecasts still hold: that no column runs high, low or wide of them.
+"""An anytime-valid test that forecasts still hold.
 
-A score is an error in deviations, its negative, or its size less the usual one. Suppose that, given
-the past, each is 1-sub-Gaussian with a mean of at most its `slack`. Then the product of
-exp(λ(score - slack) - λ²/2) from any step on is a supermartingale. So is a mixture over λ, scores
-and first steps, which by Ville's inequality ever reaches 1/δ with probability δ at most.
+An error is in deviations. Its scores are the error with either sign, the same along the move that
+was forecast, and its size less the usual one. Suppose that, given the past, each is 1-sub-Gaussian
+with a mean of at most its slack. Then the product of exp(λ(score - slack) - λ²/2) from any step on
+is a supermartingale. So is a mixture over λ, scores and first steps, which by Ville's inequality
+ever reaches 1/δ with probability δ at most.
 """
 
 from typing import NamedTuple, Self
@@ -16,7 +17,12 @@ from rekwire.models.continuous import settings
 _STAKES = np.array([0.5, 1.5])[:, None, None]
 _SLACKS = np.geomspace(0.2, 4, 14)
 _CLIP = 4.0  # deviations; one outlier is no change
-WAYS = "above", "below", "far from"
+WAYS = "come above", "go further than", "come below", "fall short of", "come far from"
+
+
+def directed(errors: Floats, moves: Floats) -> Floats:
+    """What the test takes: each step's `errors`, and below them the same along these `moves`."""
+    return np.stack([errors, errors * np.sign(moves)], axis=-2)
 
 
 class Tolerance(NamedTuple):
@@ -44,8 +50,8 @@ class Tolerance(NamedTuple):
 def _log_gains(errors: Floats, clip: Floats, slack: Floats | float) -> Floats:
     """By step, stake, score and column."""
     errors = np.fmin(np.fmax(errors, -clip), clip)
-    scores = np.stack([errors, -errors, np.abs(errors) - 0.8], axis=-2)[..., None, :, :]
-    gains: Floats = _STAKES * (scores - slack) - _STAKES**2 / 2
+    scores = np.concatenate([errors, -errors, np.abs(errors[..., :1, :]) - 0.8], axis=-2)
+    gains: Floats = _STAKES * (scores[..., None, :, :] - slack) - _STAKES**2 / 2
     return gains
 
 
@@ -65,5 +71,5 @@ class ChangeTest:
         self._wealth = np.minimum(self._wealth * gains, 1e100)
         if self._wealth.mean() < 1 / self._delta:
             return None
-        way, column = divmod(int(self._wealth.sum(axis=0).argmax()), len(errors))
+        way, column = divmod(int(self._wealth.sum(axis=0).argmax()), errors.shape[-1])
         return way, column

@@ -292,7 +292,7 @@ class Dynamics(Model):
         forecast = forecaster.of_rows(steps, rows)
         test = ChangeTest(forecaster.tolerance, self.horizon, settings.RELEARN_DELTA)
         is_known = forecast.support > 0.5
-        errors = (steps.after[rows] - forecast.means)[is_known] / forecast.deviations[is_known]
+        errors = forecast.errors(steps.before[rows], steps.after[rows])[is_known]
         is_refuted = [test.update(error) is not None for error in errors]
         # A misfit in a passing state dies away, while a change lasts to the end.
         if (lasting := int(np.argmin([*is_refuted[::-1], False]))) >= settings.LASTING:

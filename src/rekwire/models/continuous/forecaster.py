@@ -13,7 +13,7 @@ import numpy as np
 
 from rekwire.core.arrays import Floats, Ints
 from rekwire.models.continuous import settings
-from rekwire.models.continuous.alarm import Tolerance
+from rekwire.models.continuous.alarm import Tolerance, directed
 from rekwire.models.continuous.encoding import windows
 from rekwire.models.continuous.scales import LEAST_ACTION_SPREAD, Scale, constant_spreads
 from rekwire.models.continuous.steps import Trajectories
@@ -88,6 +88,11 @@ class Forecast(NamedTuple):
     deviations: Array
     support: Array  # from 0 to 1; the forecaster passes at a half or less
 
+    def errors(self, before: Floats, after: Floats) -> Floats:
+        """As the alarm takes them."""
+        with np.errstate(all="ignore"):
+            return directed((after - self.means) / self.deviations, self.means - before)
+
 
 class Forecaster(NamedTuple):
     """A fit, and what its forecasts of steps that it had not seen showed."""
@@ -154,13 +159,12 @@ def fit_forecaster(steps: Trajectories, first: int, end: int, reach: int) -> For
     present = len(basis.phases) + len(basis.frequencies) + 1
     errors, leverages = _errors_ahead(x, y, present)
     is_known = leverages <= max(settings.MOST_LEVERAGE, np.median(leverages))
-    posterior, errors = Posterior.of(x, y, present), errors[is_known]
+    posterior, errors, sizes = Posterior.of(x, y, present), errors[is_known], errors[is_known, 0]
     seen = np.vstack([steps.before[rows], steps.after[rows]])
     finest = _ROUNDING * (np.abs(seen).max(axis=0) + basis.move_spread)
     actions = steps.actions[rows]
-    # Errors under a deviation of 1 leave the fit's own, which shrinks as the data grows, alone.
-    gains = np.maximum(np.quantile(np.abs(errors), 0.9, axis=0) / 1.645, settings.LEAST_GAIN)
-    scores = np.sort(np.abs(errors / gains).max(axis=1))
+    gains = np.maximum(np.quantile(np.abs(sizes), 0.9, axis=0) / 1.645, settings.LEAST_GAIN)
+    scores = np.sort(np.abs(sizes / gains).max(axis=1))
     is_chance = posterior.noise**2 > settings.CHANCE_SHARE * y.var(axis=0)
     rank = math.ceil(settings.COVERAGE * (len(scores) + 1))  # as in conformal prediction
     return Forecaster(
@@ -213,6 +217,7 @@ def _errors_ahead(x: Floats, y: Floats, present: int) -> tuple[Floats, Floats]:
     for start, end in itertools.pairwise((len(x) * np.array(settings.HELD_OUT)).astype(int)):
         posterior, ahead = Posterior.of(x[:start], y[:start], present), x[start:end]
         deviations = posterior.noise * np.sqrt(1 + posterior.doubt(ahead))
-        errors.append((y[start:end] - ahead @ posterior.weights) / deviations)
+        moves = ahead @ posterior.weights
+        errors.append(directed((y[start:end] - moves) / deviations, moves))
         leverages.append(posterior.leverage(np, ahead))
     return np.vstack(errors), np.concatenate(leverages)

@@ -26,14 +26,12 @@ class EpisodeForecasts:
         self._latest: tuple[Floats, Floats, Forecast] | None = None
 
     def see(self, state: Floats) -> None:
-        if self._latest and not self.alarm and (forecast := self._latest[2]).support > 0:
-            with np.errstate(all="ignore"):
-                found = self._test.update((state - forecast.means) / forecast.deviations)
-            if found:
-                self.alarm = (
-                    f"The readings of {self._names[found[1]]} keep coming {WAYS[found[0]]} their "
-                    "forecasts, so the plant or the sensor may have changed."
-                )
+        is_tested = self._latest and not self.alarm and (forecast := self._latest[2]).support > 0
+        if is_tested and (found := self._test.update(forecast.errors(self._state, state))):
+            self.alarm = (
+                f"The readings of {self._names[found[1]]} {WAYS[found[0]]} their forecasts, step "
+                "after step. The plant or the sensor may have changed."
+            )
         self._state, self._latest = state, None
 
     def bounds(self, action: Floats) -> tuple[Floats, Floats] | None:

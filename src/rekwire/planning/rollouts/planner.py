@@ -97,12 +97,19 @@ class Rollouts(Planner):
             return choice(model.coding, self._plan[0] + settings.SEARCH_NOISE * noise, mask)
         actor = FrozenActor(trees.to_numpy(learner.actor), model.coordinates, setting)
         output, log_noise = actor.output(live, stage, recall=True)
-        # With less than the faintest, feedback would hide what an action does.
-        faintest = model.forecaster.faintest_actions() if model.forecaster else np.zeros(1)
-        dither = np.minimum(settings.DITHER * faintest[: len(log_noise)], settings.MOST_DITHER)
-        scales = np.maximum(np.exp(log_noise), dither)
+        scales = np.maximum(np.exp(log_noise), self._dither(stage))
         scales = np.append(share * scales, np.full(len(mask), bool(share)))
         return choice(model.coding, output + self._plan[0] + scales * noise, mask)
+
+    def _dither(self, stage: int) -> Floats | float:
+        """The least noise. With less, feedback would hide what an action does."""
+        if (forecaster := self.model.forecaster) is None:
+            return 0.0
+        faintest = forecaster.faintest_actions()[: len(self.model.coding.free)]
+        # An episode has few early steps, so each must tell more.
+        gain = settings.DITHER + settings.EARLY_DITHER / (1 + stage / self.model.stride) ** 1.5
+        dither: Floats = gain * np.minimum(faintest, settings.MOST_FAINT)
+        return dither
 
     def shielded(
         self, state: Floats, stage: int, mask: Bools, wish: Choice, backup: Choice | None

@@ -20,8 +20,8 @@ ACTOR_DESCENT, CRITIC_DESCENT = (0.05, (0.7, 0.95), 1.0), (0.1, (0.9, 0.99), 1.0
 TARGET_RATE, AVERAGE_RATE, MOMENT_RATE = 0.05, 0.02, 0.02
 LAMBDA = 0.9
 LIKELIHOOD_RATIO = 8.0  # its weight in a label's gradient
-ENTROPY, LABEL_ENTROPY = 0.055, 0.07  # in deviations of the reward
-MOST_NOISE = 1.0  # of an action, before it is squashed
+ENTROPY, LABEL_ENTROPY = 0.035, 0.07  # in deviations of the reward
+MOST_NOISE = 0.6  # of an action, before it is squashed
 FIRST_NOISE_SHARE, FIRST_ACTOR_NOISE = 4.0, (0.015, 0.4)  # of the actions' spread; its bounds
 JITTER = 0.15  # of a rollout's first state, in its units
 GOAL_JITTER = 0.6  # the same, in the deviations of episodes' starts
@@ -40,7 +40,8 @@ NOISE_MEMORY = 0.7
 # Shares of the actor's noise, in turn, each for an episode or so many strides. The quiet turns test
 # the policy that would be recommended.
 NOISE_LEVELS, NOISE_STRIDES = (0.6, 0.0, 1.2), 100
-DITHER, MOST_DITHER = 1.5, 0.35  # in the faintest actions that show; and at most
+DITHER, EARLY_DITHER = 1.5, 7.0  # in the faintest actions that show above the noise
+MOST_FAINT = 0.23  # what counts as that, where no action shows
 SEARCHES, SPARSE_SEARCHES = 0.2, 1.6  # times the root of the episodes, at most
 SEARCH_ROUNDS, SEARCH_NOISE = 5, 0.3  # rounds in an episode, at least
 FAR, DOUBT = 0.3, 0.5  # the distance that counts, in a column's range; the extra for a pass
