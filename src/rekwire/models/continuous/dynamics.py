@@ -291,11 +291,13 @@ class Dynamics(Model):
         rows = np.arange(self._fitted_rows, len(steps))[: settings.SAMPLE]
         forecast = forecaster.of_rows(steps, rows)
         test = ChangeTest(forecaster.tolerance, self.horizon, settings.RELEARN_DELTA)
-        is_known = forecast.support > 0.5
+        # Only where old steps abound can a change be told from a fit that never reached there.
+        is_known = (forecast.support > 0.5) & (forecast.leverage <= forecaster.usual_leverage)
         errors = forecast.errors(steps.before[rows], steps.after[rows])[is_known]
         is_refuted = [test.update(error) is not None for error in errors]
         # A misfit in a passing state dies away, while a change lasts to the end.
-        if (lasting := int(np.argmin([*is_refuted[::-1], False]))) >= settings.LASTING:
+        lasting = int(np.argmin([*is_refuted[::-1], False]))
+        if lasting >= max(settings.LASTING, settings.LASTING_SHARE * len(errors)):
             first = rows[is_known][-lasting]
             steps.outdated = int(max(first - steps.depths[first], rows[0]))
 

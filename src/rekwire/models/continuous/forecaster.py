@@ -72,7 +72,9 @@ class Posterior(NamedTuple):
         variances = 1 / (values + np.minimum(penalties, noise / settings.UNSEEN_VARIANCE))
         prior = settings.LEVERAGE_PENALTY * np.eye(present)
         whitening = np.linalg.inv(np.linalg.cholesky(gram[:present, :present] + prior)).T
-        return cls(weights, axes, variances, np.sqrt(noise), whitening)
+        # With no noise at all, the least bias would break the bounds and raise the alarm.
+        floored = noise + settings.LEAST_NOISE**2
+        return cls(weights, axes, variances * noise / floored, np.sqrt(floored), whitening)
 
     def doubt(self, x: Array) -> Array:
         """The variance of each mean, as a share of its noise."""
@@ -86,6 +88,7 @@ class Posterior(NamedTuple):
 class Forecast(NamedTuple):
     means: Array
     deviations: Array
+    leverage: Array
     support: Array  # from 0 to 1; the forecaster passes at a half or less
 
     def errors(self, before: Floats, after: Floats) -> Floats:
@@ -105,6 +108,7 @@ class Forecaster(NamedTuple):
     noise: Floats  # the deviation of a forecast where its mean is certain
     width: float  # in deviations: all columns were within it on nearly every step
     tolerance: Tolerance
+    usual_leverage: float  # few of its own rows have more
     is_calibrated: bool
 
     def forecast(self, xp: Any, window: Array) -> Forecast:
@@ -113,10 +117,11 @@ class Forecaster(NamedTuple):
         means = observations + x @ self.posterior.weights * self.basis.move_spread
         half = (self.high - self.low) / 2
         outside = xp.max(abs(observations - self.low - half) / half, axis=-1) - 1
-        leverage = self.posterior.leverage(xp, x) / settings.MOST_LEVERAGE
-        far = xp.maximum(outside / (2 * settings.STRAY), leverage - 0.5)
+        leverage = self.posterior.leverage(xp, x)
+        far = xp.maximum(outside / (2 * settings.STRAY), leverage / settings.MOST_LEVERAGE - 0.5)
         support = xp.clip(1 - far, 0.0, float(self.is_calibrated))
-        return Forecast(means, self.noise * xp.sqrt(1 + self.posterior.doubt(x)), support)
+        deviations = self.noise * xp.sqrt(1 + self.posterior.doubt(x))
+        return Forecast(means, deviations, leverage, support)
 
     def slopes(self, xp: Any, window: Array) -> Array:
         """Of the means in one window, by its entry and by column."""
@@ -172,7 +177,8 @@ def fit_forecaster(steps: Trajectories, first: int, end: int, reach: int) -> For
         np.array([actions.min(axis=0), actions.mean(axis=0), actions.max(axis=0)]),
         np.maximum(gains * posterior.noise * basis.move_spread, finest),
         max(float(scores[min(rank, len(scores)) - 1]), settings.LEAST_WIDTH),
-        Tolerance.of(errors / gains, is_chance), rank <= len(scores),
+        Tolerance.of(errors / gains, is_chance),
+        float(np.quantile(posterior.leverage(np, x), settings.USUAL_LEVERAGE)), rank <= len(scores),
     )  # fmt: skip
 
 

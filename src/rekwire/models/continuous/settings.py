@@ -47,14 +47,17 @@ LIMIT_COST = 2.0  # of going a column's range past one, in ranges of the reward
 FIRST_FORECAST = 10  # rows
 LAGS, LAGGED_REGRESSORS = 8, 160  # steps that it reads, if they make no more regressors than this
 WAVES, WAVE_LENGTHS = 128, (0.5, 2.5)  # in spreads, for each root of a column
+LEAST_NOISE = 0.04  # of a usual move
 UNSEEN_VARIANCE = 0.5  # of a weight that the data leaves open, at least
 LEVERAGE_PENALTY, MOST_LEVERAGE = 0.1, 2.5
 HELD_OUT = 0.45, 0.7, 0.85, 1.0  # where the stretches that calibrate it begin and end
-COVERAGE, LEAST_WIDTH, LEAST_GAIN = 0.965, 2.5, 0.5
+COVERAGE, LEAST_WIDTH, LEAST_GAIN = 0.965, 2.5, 0.8
 CHANCE_SHARE = 0.7  # of a move's variance: with more left over, only the side of an error counts
 QUIET_EVIDENCE = 5.0  # the log of the most evidence of a change that those stretches may show
 ALARM_DELTA, RELEARN_DELTA = 0.05, 1e-3
-LASTING = 12  # steps for which an alarm must have stood, for training to relearn
+# To relearn, an alarm must stand for so many steps, and for this share of the fresh steps whose
+# leverage is within this quantile of the old ones'.
+LASTING, LASTING_SHARE, USUAL_LEVERAGE = 12, 0.6, 0.95
 
 # Time scales.
 STRIDE_MOVE = 0.3  # of a column's spread: how far one simulated step should take it

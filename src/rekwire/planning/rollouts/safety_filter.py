@@ -100,7 +100,7 @@ class SafetyFilter(NamedTuple):
         forecaster, count, columns = self.forecaster, backups.shape[0], len(self.sides)
         actions, ones = xp.concatenate([wish[None, :], backups], axis=0), np.ones((count + 1, 1))
         windows = forecaster.basis.window(xp, ones * state, actions, ones[..., None] * past)
-        means, deviations, _ = forecaster.forecast(xp, windows)
+        means, deviations = forecaster.forecast(xp, windows)[:2]
         slopes = forecaster.slopes(xp, windows[0, :])
         # The next window is this one shifted, with the forecast and the backup in front.
         shift, embed, is_action = _layout(windows.shape[1], columns, self.coding.size)
