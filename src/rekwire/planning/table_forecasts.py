@@ -7,7 +7,7 @@ import numpy as np
 from rekwire.core.arrays import Bools, Floats
 from rekwire.models.finite.posterior import UNSEEN
 from rekwire.models.finite.tally import Tally
-from rekwire.planning.frontier.values import Posterior
+from rekwire.planning.frontier.values import TablePosterior
 from rekwire.stats.outcomes import COUNT, VISITS
 
 _MISS = 0.07  # the most that a known pair may be expected to leave its bounds
@@ -23,7 +23,7 @@ def known_pairs(tally: Tally) -> tuple[Bools, Floats]:
     the highest in a column, so a pair with enough visits is known in any case.
     """
     visits = tally.pairs.array[..., VISITS]
-    unseen = Posterior(tally, tally.objective.deterministic).tables[1][..., UNSEEN]
+    unseen = TablePosterior(tally, tally.objective.deterministic).tables[1][..., UNSEEN]
     misses = np.minimum(unseen, 2 * tally.task.observations.size / (visits + 1))
     return (visits > 0) & (misses <= _MISS), unseen
 

@@ -77,7 +77,10 @@ def test_steps_from_before_a_change_are_outdated(gain, outdated):
 
 @given(st.integers(0, 10_000), st.floats(0, 0.5))
 def test_errors_within_their_slack_seldom_raise_an_alarm_however_long_it_runs(seed, bias):
-    rng, test = np.random.default_rng(seed), ChangeTest(Tolerance(4, np.full((5, 2), bias)), 20, 1e-4)
+    rng, test = (
+        np.random.default_rng(seed),
+        ChangeTest(Tolerance(4, np.full((5, 2), bias)), 20, 1e-4),
+    )
     errors = directed(rng.normal(bias, 1, (100, 2)), rng.normal(size=(100, 2)))
     assert not any(map(test.update, errors))
     assert [test.update(directed(np.array([0, -3.0]), (-1) ** k)) for k in range(15)][-1] == (2, 1)

@@ -85,7 +85,7 @@ class Posterior(NamedTuple):
         return xp.sum((x[..., : len(self.whitening)] @ self.whitening) ** 2, axis=-1)
 
 
-class Forecast(NamedTuple):
+class StepForecast(NamedTuple):
     means: Array
     deviations: Array
     leverage: Array
@@ -111,7 +111,7 @@ class Forecaster(NamedTuple):
     usual_leverage: float  # few of its own rows have more
     is_calibrated: bool
 
-    def forecast(self, xp: Any, window: Array) -> Forecast:
+    def forecast(self, xp: Any, window: Array) -> StepForecast:
         """From what `Basis.window` gives, which may have leading axes."""
         x, observations = self.basis.regressors(xp, window), window[..., : len(self.low)]
         means = observations + x @ self.posterior.weights * self.basis.move_spread
@@ -121,7 +121,7 @@ class Forecaster(NamedTuple):
         far = xp.maximum(outside / (2 * settings.STRAY), leverage / settings.MOST_LEVERAGE - 0.5)
         support = xp.clip(1 - far, 0.0, float(self.is_calibrated))
         deviations = self.noise * xp.sqrt(1 + self.posterior.doubt(x))
-        return Forecast(means, deviations, leverage, support)
+        return StepForecast(means, deviations, leverage, support)
 
     def slopes(self, xp: Any, window: Array) -> Array:
         """Of the means in one window, by its entry and by column."""
@@ -138,12 +138,12 @@ class Forecaster(NamedTuple):
         faintest: Floats = 1 / (np.linalg.norm(slopes, axis=0) / self.noise + 1e-9).max(axis=1)
         return faintest
 
-    def of_rows(self, steps: Trajectories, rows: Ints) -> Forecast:
+    def of_rows(self, steps: Trajectories, rows: Ints) -> StepForecast:
         """What it would have forecast for these steps."""
         with np.errstate(all="ignore"):
             return self.forecast(np, _windows(self.basis, steps, rows))
 
-    def bounds(self, forecast: Forecast) -> tuple[Array, Array]:
+    def bounds(self, forecast: StepForecast) -> tuple[Array, Array]:
         reach = self.width * forecast.deviations
         return forecast.means - reach, forecast.means + reach
 

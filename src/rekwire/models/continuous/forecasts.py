@@ -6,7 +6,7 @@ from rekwire.core.arrays import Floats
 from rekwire.models.continuous import settings
 from rekwire.models.continuous.alarm import WAYS, ChangeTest
 from rekwire.models.continuous.encoding import ActionCoding, no_past, remembered
-from rekwire.models.continuous.forecaster import Forecast, Forecaster
+from rekwire.models.continuous.forecaster import Forecaster, StepForecast
 
 
 class EpisodeForecasts:
@@ -23,7 +23,7 @@ class EpisodeForecasts:
         forecaster, self.alarm = self.forecaster, ""
         self._past = no_past(forecaster.basis.lags, len(self._names), self.coding.size)
         self._test = ChangeTest(forecaster.tolerance, self._horizon, settings.ALARM_DELTA)
-        self._latest: tuple[Floats, Floats, Forecast] | None = None
+        self._latest: tuple[Floats, Floats, StepForecast] | None = None
 
     def see(self, state: Floats) -> None:
         is_tested = self._latest and not self.alarm and (forecast := self._latest[2]).support > 0
@@ -41,7 +41,7 @@ class EpisodeForecasts:
     def take(self, action: Floats) -> None:
         self._past = remembered(np, self._past, self._state, self._forecast(action)[0])
 
-    def _forecast(self, action: Floats) -> tuple[Floats, Forecast]:
+    def _forecast(self, action: Floats) -> tuple[Floats, StepForecast]:
         if self._latest is None or (self._latest[0] != action).any():
             features = self.coding.features(action[None])[0]
             with np.errstate(all="ignore"):

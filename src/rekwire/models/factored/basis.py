@@ -14,7 +14,7 @@ _ALL_PAIRS_UP_TO = 128  # features
 _MAX_ORDER = 4
 
 
-class Basis:
+class FactoredBasis:
     """A constant, and indicators that a few variables have given values other than their first.
 
     Every variable has its own, and so has each part of each of `scopes`, smallest first, while

@@ -14,7 +14,7 @@ from rekwire.core.state_index import ENDED, merged_masks
 from rekwire.core.task import Task
 from rekwire.core.threads import one_thread
 from rekwire.models.factored import settings
-from rekwire.models.factored.basis import Basis
+from rekwire.models.factored.basis import FactoredBasis
 from rekwire.models.factored.coverage import CellVisits
 from rekwire.models.factored.laws import Law, Laws, Throws, find_law, find_parents
 from rekwire.models.factored.own_results import OwnResults
@@ -265,7 +265,7 @@ class FactoredFit:
         return Permissions(self.digits, self.steps.masks, self.sizes)
 
     @cached_property
-    def _basis(self) -> Basis:
+    def _basis(self) -> FactoredBasis:
         # A variable's worth depends most on those that decide what becomes of it.
         families = [tuple(sorted({v, *self.parents[v]})) for v in range(len(self.sizes))]
         curves = [tuple(c for c in s if c < len(self.sizes)) for s in self.rewards.term_scopes]
@@ -277,7 +277,9 @@ class FactoredFit:
                 inner = np.quantile(np.append(seen, 0), places[1:-1], method="nearest")
                 is_few = most < settings.KNOTS
                 knots[variable] = np.arange(most + 1) if is_few else np.unique([0, *inner, most])
-        return Basis([*families, *self.parents, *self._reward_scopes, *curves], self.sizes, knots)
+        return FactoredBasis(
+            [*families, *self.parents, *self._reward_scopes, *curves], self.sizes, knots
+        )
 
     @cached_property
     def _everywhere(self) -> Ints:

@@ -22,7 +22,7 @@ from rekwire.planning.frontier.guide import Guide
 from rekwire.planning.frontier.recommendation import Recommendation
 from rekwire.planning.frontier.routes import find_route, owed_tries
 from rekwire.planning.frontier.schedule import DISCOVER, EXPLOIT, EXPLORE, Schedule
-from rekwire.planning.frontier.values import Posterior, ValueTable
+from rekwire.planning.frontier.values import TablePosterior, ValueTable
 
 
 class Frontier(Planner):
@@ -266,7 +266,7 @@ class Frontier(Planner):
             self._recommendation = Recommendation(self.tally)
         return self._recommendation
 
-    def _tries_owed(self, posterior: Posterior) -> int:
+    def _tries_owed(self, posterior: TablePosterior) -> int:
         # Even an action that looks settled is retried, ever more rarely, in case it hides a prize.
         rounds = self._schedule.episodes / max(self.tally.tried, 1)
         spread = settings.RETRY_SPREAD * math.sqrt(posterior.random_share * rounds)
@@ -277,7 +277,7 @@ class Frontier(Planner):
 
     def _replan(self) -> ValueTable:
         tally, objective, mode = self.tally, self.objective, self._mode
-        posterior = Posterior(tally, objective.deterministic, self._masks())
+        posterior = TablePosterior(tally, objective.deterministic, self._masks())
         lowest, highest = tally.rewards_seen()
         self._planned_mode, self._planned_at = mode, tally.steps
         self._news, self._span = 0.0, max(-lowest, highest)

@@ -6,7 +6,7 @@ from rekwire.core.arrays import Floats, Ints
 from rekwire.models.finite.posterior import KINDS, PAY, SHRUNK, TRIES
 from rekwire.models.finite.tally import Tally
 from rekwire.planning.frontier.settings import POOLING_GAIN, POOLING_PRIOR
-from rekwire.planning.frontier.values import Posterior
+from rekwire.planning.frontier.values import TablePosterior
 
 _PRECISION = 2e-9  # finer than the step cost, so that the shorter of two equal ways wins
 
@@ -16,7 +16,7 @@ class Recommendation:
 
     def __init__(self, tally: Tally) -> None:
         self.tally, self.version = tally, tally.version
-        self._posterior = Posterior(tally, literal=True)
+        self._posterior = TablePosterior(tally, literal=True)
         self._plan = self._posterior.mean_plan(_PRECISION)
         if self._posterior.shares[-1] > 0.5:
             self._pool_actions()

@@ -30,7 +30,7 @@ _MAX_CELLS = 2**24  # past this, only every so many stages keep their values
 Tables = tuple[Floats, Floats]
 
 
-class Posterior:
+class TablePosterior:
     """What a tally, as it is now, makes likely."""
 
     def __init__(self, tally: Tally, literal: bool, masks: Bools | None = None) -> None:

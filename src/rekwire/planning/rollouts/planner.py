@@ -66,8 +66,6 @@ class Rollouts(Planner):
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
         self.catch_up()
-        if self.realtime and self._is_round_due(is_last=True):
-            self._round(self._rng(), is_last=True)  # the last episode was aborted
         is_due = not (self._searching or self.model.has_fallback) and self._is_search_due()
         self._episodes, self._searches = self._episodes + 1, self._searches + int(is_due)
         self._searching = is_due or not self._informed
@@ -144,6 +142,10 @@ class Rollouts(Planner):
             self._shield.notice()
         if self._is_round_due(step.last):
             self._round(self._rng(), step.last)
+
+    def pause(self) -> None:
+        if self._is_round_due(is_last=True) and not self.model.unfitted:  # as after an abort
+            self._round(self._rng(), is_last=True)
 
     def _is_round_due(self, is_last: bool) -> bool:
         model = self.model

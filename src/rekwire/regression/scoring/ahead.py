@@ -55,7 +55,7 @@ def _worth(errors: Floats) -> float:
     return len(errors) / max(2.0 * float(correlations @ correlations) - 1.0, 1.0)
 
 
-class Forecaster:
+class AheadForecaster:
     """A model of rows that are in the order of their `clock`, for the rows that follow."""
 
     def __init__(

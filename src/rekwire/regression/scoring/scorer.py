@@ -10,7 +10,7 @@ from rekwire.core.arrays import Floats, Ints
 from rekwire.core.threads import one_thread
 from rekwire.regression.forecasts import Forecasts, reason_text
 from rekwire.regression.scoring import settings
-from rekwire.regression.scoring.ahead import LATEST, Forecaster
+from rekwire.regression.scoring.ahead import LATEST, AheadForecaster
 from rekwire.regression.scoring.coverage import Coverage, Neighbourhood
 from rekwire.regression.scoring.intervals import Interpolator, Promise, Scores
 from rekwire.regression.scoring.reservoir import POSITION, TARGET, Reservoir
@@ -38,7 +38,7 @@ class ScoringFit:
         self._table, self._y = table.take(order, axis=1), cells[TARGET, order]
         self._positions = cells[POSITION, order]
         self.coverage = Coverage(self._table, self._kinds)
-        self._forecasters: dict[int, tuple[Forecaster, int]] = {}
+        self._forecasters: dict[int, tuple[AheadForecaster, int]] = {}
 
     def table(self, columns: list[Column], start: int, stop: int) -> Floats:
         """Return these rows of the columns that the fit knows, transposed."""
@@ -55,7 +55,7 @@ class ScoringFit:
         importance = self.interpolator.model.importance * (self._kinds == NUMBER)
         return Neighbourhood(self._table, importance)
 
-    def forecaster(self, clock: int, sample: Reservoir) -> Forecaster:
+    def forecaster(self, clock: int, sample: Reservoir) -> AheadForecaster:
         """Return the model for rows ahead on a clock, abreast of the sample's latest rows.
 
         A clock is a column of the table, negated if it runs backwards; 0 is the order learned.
@@ -64,7 +64,7 @@ class ScoringFit:
             readings = self.readings(clock, self._table, self._positions)
             rows = self._in_order(readings, shuffle_ties=True)
             past = self._table.take(rows, axis=1), self._y[rows], self._kinds, readings[rows]
-            self._forecasters[clock] = Forecaster(*past, self._promise), 0
+            self._forecasters[clock] = AheadForecaster(*past, self._promise), 0
         forecaster, followed = self._forecasters[clock]
         if followed != sample.learned:
             cells = sample.cells()
