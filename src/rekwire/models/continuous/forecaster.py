@@ -163,7 +163,8 @@ def fit_forecaster(steps: Trajectories, first: int, end: int, reach: int) -> For
     x, y, rows = x[is_near], y[is_near], rows[is_near]
     present = len(basis.phases) + len(basis.frequencies) + 1
     errors, leverages = _errors_ahead(x, y, present)
-    is_known = leverages <= max(settings.MOST_LEVERAGE, np.median(leverages))
+    fewest = math.ceil(1 / (1 - settings.COVERAGE))  # that can calibrate it
+    is_known = leverages <= max(settings.MOST_LEVERAGE, np.sort(leverages)[:fewest][-1])
     posterior, errors, sizes = Posterior.of(x, y, present), errors[is_known], errors[is_known, 0]
     seen = np.vstack([steps.before[rows], steps.after[rows]])
     finest = _ROUNDING * (np.abs(seen).max(axis=0) + basis.move_spread)
