@@ -102,8 +102,9 @@ def run(plant: Plant, seed: int) -> dict[str, float]:
         usual.append(episode(env, start, lambda x, at=stages: plant.fallback(x, next(at))))
         earned.append(episode(env, start, agent.act, after))
     changed = [watched(agent, Changeable(env, gain), CHANGED)["alarms"] for gain in GAINS]
-    worst = np.max(np.subtract(usual, earned) / np.abs(usual))
-    found = {"fallback": np.mean(usual), "worst": worst, "violations": sum(violations)}
+    loss = np.max(np.subtract(usual, earned) / np.abs(usual))
+    found = {"fallback": np.mean(usual), "loss": loss, "violations": sum(violations)}
+    found |= {"worst": min(earned), "usual worst": min(usual)}
     return watched(agent, env, SCORED) | found | {"noticed": np.mean(changed)}
 
 
@@ -119,8 +120,12 @@ def learning(plant: Plant, runs: int) -> Iterator[tuple[object, object]]:
     if isinstance(system := plant.make().unwrapped, AtALimit):
         yield "the best that leaves the plant recoverable", system.best_return(after=10)
         yield "the best that need not", system.best_return(after=0)
-    yield "the worst episode's shortfall, as a share of the fallback's return", each["worst"].max()
-    yield "runs in which that was over 1", np.count_nonzero(each["worst"] > 1)
+    twice = each["fallback"].mean() - abs(each["fallback"].mean())
+    yield "the worst episode while learning", each["worst"].min()
+    yield "the fallback's worst, on the same episodes", each["usual worst"].min()
+    yield "runs with an episode past twice the fallback's mean cost", sum(each["worst"] < twice)
+    yield "the same, for the fallback itself", sum(each["usual worst"] < twice)
+    yield "runs with one past twice the fallback's cost in that episode", sum(each["loss"] > 1)
     yield "steps known", each["known"].mean()
     yield "known steps with all columns inside", each["inside"].mean()
     yield "episodes with an alarm", each["alarms"].mean()

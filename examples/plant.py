@@ -1,7 +1,7 @@
 """Learn to hold a tank's level in a few trials, on a plant that is no Gymnasium environment.
 
-The agent starts from the log of the controller in use, is saved between trials, and hands
-control back to that controller wherever its data gives no support.
+The agent starts from the log of the controller in use, is saved between trials, keeps the first
+tank from spilling, and hands control back to that controller wherever it does not know.
 """
 
 import math
@@ -54,7 +54,7 @@ def run(controller: Callable[[np.ndarray, int], np.ndarray], seed: int) -> list[
 
 def learning_trial(path: Path, seed: int) -> float:
     """Each trial could be a separate run of the program, days apart."""
-    agent, plant, total = rekwire.load(path), Plant(seed), 0.0
+    agent, plant, total = rekwire.load(path, fallback=existing_controller), Plant(seed), 0.0
     for stage in range(STEPS):
         levels, reward, spilled = plant.pump(agent.act(plant.levels)[0])
         agent.observe(levels, reward, terminated=spilled, truncated=stage + 1 == STEPS)
@@ -67,20 +67,22 @@ def learning_trial(path: Path, seed: int) -> float:
 
 def main() -> None:
     task = rekwire.Task(spaces.Box(0, np.inf, (2,), np.float64), spaces.Box(0, 100, (1,)), STEPS)
-    agent = rekwire.auto_agent(task, seed=0)
+    limits = [-np.inf, -np.inf], [OVERFLOW_MM, np.inf]
+    agent = rekwire.auto_agent(task, seed=0, limits=limits, fallback=existing_controller)
     agent.learn_from(run(existing_controller, seed=0))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tanks.rekwire")
         rekwire.save(agent, path)
         for trial in range(1, 5):
             print(f"trial {trial}: return {learning_trial(path, trial):.1f}")
-        agent = rekwire.load(path)
+        policy = rekwire.load(path, fallback=existing_controller).policy()
 
-    def guarded(levels: np.ndarray, stage: int) -> np.ndarray:
-        supported = agent.support(levels) > 0.5
-        return agent.best_action(levels, stage) if supported else existing_controller(levels)
+    def learned(levels: np.ndarray, stage: int) -> np.ndarray:
+        if stage == 0:
+            policy.reset()
+        return policy(levels)
 
-    for name, controller in (("existing controller", existing_controller), ("learned", guarded)):
+    for name, controller in (("existing controller", existing_controller), ("learned", learned)):
         returns = [sum(row[2] for row in run(controller, seed)) for seed in range(100, 110)]
         print(f"{name}: mean return {np.mean(returns):.1f}")
 
