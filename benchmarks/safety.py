@@ -138,8 +138,15 @@ def pendulum(mass: float) -> Any:
     return env
 
 
+def cart_pole(mass: float) -> Any:
+    env = gymnasium.make("CartPole-v1")
+    env.unwrapped.total_mass *= mass
+    return env
+
+
 CHANGES = [
     ("a pendulum's mass", pendulum, 1.0, 1.3, 5),
+    ("a cart's mass", cart_pole, 1.0, 1.3, 6),
     ("a kiln's dead time, 3 steps to 4", lambda delay: Changeable(Kiln.make(), 1, delay), 2, 3, 8),
 ]
 

@@ -32,19 +32,21 @@ class Tolerance(NamedTuple):
     slack: Floats  # by score and column
 
     @classmethod
-    def of(cls, errors: Floats, is_chance: Bools) -> Self:
-        """The least slack under which no stretch of these held-out `errors` looks like a change.
+    def of(cls, errors: Floats, is_chance: Bools, bias: Floats) -> Self:
+        """The least slack under which few stretches of these held-out `errors` look like a change.
 
-        A model's errors last for many steps, and with no slack a test would take that for one.
+        A model's errors last for many steps, so each column is also allowed this `bias`.
         Where a column `is_chance`, as a wandering set point is, its own volatility may vary.
         """
         clip = np.where(is_chance, 1.0, _CLIP)
         slack = np.full((len(WAYS), len(clip)), _SLACKS[-1])
+        length = min(settings.STRETCH, len(errors))
+        stretches = errors[len(errors) % length :].reshape(-1, length, *errors.shape[1:])
         for candidate in _SLACKS[::-1]:
-            totals = np.cumsum(_log_gains(errors, clip, candidate), axis=0)
-            best = (totals - np.minimum.accumulate(totals.clip(max=0), axis=0)).max(axis=(0, 1))
-            slack[best < settings.QUIET_EVIDENCE] = candidate
-        return cls(clip, slack)
+            totals = np.cumsum(_log_gains(stretches, clip, candidate), axis=1)
+            best = (totals - np.minimum.accumulate(totals.clip(max=0), axis=1)).max(axis=(1, 2))
+            slack[(best < settings.QUIET_EVIDENCE).mean(axis=0) >= settings.QUIET_SHARE] = candidate
+        return cls(clip, np.maximum(slack, bias))
 
 
 def _log_gains(errors: Floats, clip: Floats, slack: Floats | float) -> Floats:

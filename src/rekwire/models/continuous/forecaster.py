@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rekwire.core.arrays import Floats, Ints
+from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.models.continuous import settings
 from rekwire.models.continuous.alarm import Tolerance, directed
 from rekwire.models.continuous.encoding import windows
@@ -106,6 +106,7 @@ class Forecaster(NamedTuple):
     high: Floats
     tried: Floats  # the least, the mean and the most of each of the actions' features
     noise: Floats  # the deviation of a forecast where its mean is certain
+    misfit: Floats  # the variance that each unit of leverage adds, as a share of that
     width: float  # in deviations: all columns were within it on nearly every step
     tolerance: Tolerance
     usual_leverage: float  # few of its own rows have more
@@ -120,8 +121,8 @@ class Forecaster(NamedTuple):
         leverage = self.posterior.leverage(xp, x)
         far = xp.maximum(outside / (2 * settings.STRAY), leverage / settings.MOST_LEVERAGE - 0.5)
         support = xp.clip(1 - far, 0.0, float(self.is_calibrated))
-        deviations = self.noise * xp.sqrt(1 + self.posterior.doubt(x))
-        return StepForecast(means, deviations, leverage, support)
+        doubts = self.posterior.doubt(x) + self.misfit * leverage[..., None]
+        return StepForecast(means, self.noise * xp.sqrt(1 + doubts), leverage, support)
 
     def slopes(self, xp: Any, window: Array) -> Array:
         """Of the means in one window, by its entry and by column."""
@@ -162,25 +163,42 @@ def fit_forecaster(steps: Trajectories, first: int, end: int, reach: int) -> For
         return None
     x, y, rows = x[is_near], y[is_near], rows[is_near]
     present = len(basis.phases) + len(basis.frequencies) + 1
-    errors, leverages = _errors_ahead(x, y, present)
+    is_free = ~_at_rare_stops(steps.after[rows])  # a kink would bend the whole fit
+    errors, leverages = _errors_ahead(x, y, is_free, present)
     fewest = math.ceil(1 / (1 - settings.COVERAGE))  # that can calibrate it
     is_known = leverages <= max(settings.MOST_LEVERAGE, np.sort(leverages)[:fewest][-1])
-    posterior, errors, sizes = Posterior.of(x, y, present), errors[is_known], errors[is_known, 0]
+    posterior = Posterior.of(x[is_free], y[is_free], present)
+    errors, leverages = errors[is_known], leverages[is_known]
+    # A fit of the wrong form errs most where its rows are few.
+    excess = (errors[:, 0] ** 2).clip(max=settings.MOST_MISFIT**2) - 1
+    misfit = (leverages @ excess / (leverages @ leverages)).clip(0)
+    errors /= np.sqrt(1 + misfit * leverages[:, None, None])
+    sizes = errors[:, 0]
     seen = np.vstack([steps.before[rows], steps.after[rows]])
     finest = _ROUNDING * (np.abs(seen).max(axis=0) + basis.move_spread)
     actions = steps.actions[rows]
     gains = np.maximum(np.quantile(np.abs(sizes), 0.9, axis=0) / 1.645, settings.LEAST_GAIN)
     scores = np.sort(np.abs(sizes / gains).max(axis=1))
     is_chance = posterior.noise**2 > settings.CHANCE_SHARE * y.var(axis=0)
+    bias = settings.BIAS * (settings.LEAST_NOISE / posterior.noise) ** 2 / gains
     rank = math.ceil(settings.COVERAGE * (len(scores) + 1))  # as in conformal prediction
     return Forecaster(
         basis, posterior, seen.min(axis=0) - finest, seen.max(axis=0) + finest,
         np.array([actions.min(axis=0), actions.mean(axis=0), actions.max(axis=0)]),
-        np.maximum(gains * posterior.noise * basis.move_spread, finest),
+        np.maximum(gains * posterior.noise * basis.move_spread, finest), misfit,
         max(float(scores[min(rank, len(scores)) - 1]), settings.LEAST_WIDTH),
-        Tolerance.of(errors / gains, is_chance),
+        Tolerance.of(errors / gains, is_chance, bias),
         float(np.quantile(posterior.leverage(np, x), settings.USUAL_LEVERAGE)), rank <= len(scores),
     )  # fmt: skip
+
+
+def _at_rare_stops(arrivals: Floats) -> Bools:
+    """The rows in which a column is held at an extreme that it seldom reaches."""
+    is_there = arrivals == np.array([arrivals.min(axis=0), arrivals.max(axis=0)])[:, None]
+    counts = is_there.sum(axis=1, keepdims=True)
+    is_rare = (counts > 1) & (counts < settings.RARE_STOPS * len(arrivals))
+    stopped: Bools = (is_there & is_rare).any(axis=(0, 2))
+    return stopped
 
 
 def _windows(basis: Basis, steps: Trajectories, rows: Ints) -> Floats:
@@ -218,11 +236,12 @@ def _basis(steps: Trajectories, rows: Ints, reach: int) -> Basis:
     )
 
 
-def _errors_ahead(x: Floats, y: Floats, present: int) -> tuple[Floats, Floats]:
+def _errors_ahead(x: Floats, y: Floats, is_free: Bools, present: int) -> tuple[Floats, Floats]:
     """The error in deviations, and the leverage, of later rows under a fit to those before."""
     errors, leverages = [], []
     for start, end in itertools.pairwise((len(x) * np.array(settings.HELD_OUT)).astype(int)):
-        posterior, ahead = Posterior.of(x[:start], y[:start], present), x[start:end]
+        earlier = np.flatnonzero(is_free[:start])
+        posterior, ahead = Posterior.of(x[earlier], y[earlier], present), x[start:end]
         deviations = posterior.noise * np.sqrt(1 + posterior.doubt(ahead))
         moves = ahead @ posterior.weights
         errors.append(directed((y[start:end] - moves) / deviations, moves))

@@ -47,13 +47,17 @@ LIMIT_COST = 2.0  # of going a column's range past one, in ranges of the reward
 FIRST_FORECAST = 10  # rows
 LAGS, LAGGED_REGRESSORS = 8, 160  # steps that it reads, if they make no more regressors than this
 WAVES, WAVE_LENGTHS = 128, (0.5, 2.5)  # in spreads, for each root of a column
+MOST_MISFIT = 8.0  # deviations of one error that count
+RARE_STOPS = 0.05  # the share of rows at a stop, below which they are left out
 LEAST_NOISE = 0.04  # of a usual move
 UNSEEN_VARIANCE = 0.5  # of a weight that the data leaves open, at least
 LEVERAGE_PENALTY, MOST_LEVERAGE = 0.1, 2.5
 HELD_OUT = 0.45, 0.7, 0.85, 1.0  # where the stretches that calibrate it begin and end
 COVERAGE, LEAST_WIDTH, LEAST_GAIN = 0.965, 2.5, 0.8
 CHANCE_SHARE = 0.7  # of a move's variance: with more left over, only the side of an error counts
-QUIET_EVIDENCE = 5.0  # the log of the most evidence of a change that those stretches may show
+# This share of held-out stretches, of so many steps, must show less than this log of evidence.
+QUIET_SHARE, STRETCH, QUIET_EVIDENCE = 0.9, 50, 4.0
+BIAS = 1.0  # in `LEAST_NOISE`, which a column with no noise of its own is always allowed
 ALARM_DELTA, RELEARN_DELTA = 0.05, 1e-3
 # To relearn, an alarm must stand for so many steps, and for this share of the fresh steps whose
 # leverage is within this quantile of the old ones'.
