@@ -6,6 +6,8 @@ from gymnasium import spaces
 
 import rekwire
 from rekwire.core.transition import Transition
+from rekwire.models.continuous.encoding import Coordinates
+from rekwire.planning.rollouts.actor import FrozenActor, new_actor
 
 # Each shape of problem is compiled once, so tests share a few.
 LEVER = spaces.Box(-1, 1, (1,))
@@ -95,3 +97,16 @@ def forecasting(env, choose, episodes, **options):
     play(model, env, choose, episodes)
     model.fitted = model.steps.total
     return model
+
+
+def linear_actor(agent, *weights, memory=0):
+    """Recommend the actor whose outputs are about `weights` times the first column, and a 1."""
+    model, rng = agent.model, np.random.default_rng(0)
+    columns, coding = model.steps.columns, model.coding
+    inputs = columns + memory * (columns + coding.size) + 2
+    actor = new_actor(inputs, coding, np.zeros((1, len(coding.free))), rng)
+    actor.linear[0], actor.layers[-1][1][: coding.outputs] = weights
+    actor.linear[columns:-1] = rng.normal(0, 0.2, actor.linear[columns:-1].shape) * bool(memory)
+    frame = Coordinates(np.zeros(columns), np.ones(columns), 2, memory)
+    agent.planner._recommended = FrozenActor(actor, frame, agent.planner._setting())
+    agent.planner._judged = None, None

@@ -418,6 +418,10 @@ class Agent(Guarded, Saveable, ABC):
     def _learn_episodes(self, log: LoggedEpisodes) -> None:
         """Called after `_learn_logged`, if the log says which episode each step is of."""
 
+    def _undithered(self) -> list[int]:
+        """The columns of the action that, in the logs, all but follow from real observations."""
+        return []
+
     @abstractmethod
     def _recommend(self, state: Floats, stage: int, mask: Bools) -> Choice: ...
 
@@ -442,18 +446,21 @@ class Agent(Guarded, Saveable, ABC):
 
     def _learn_chains(self, source: Any, reward: Any = None, **columns: Any) -> "LogSummary":
         from rekwire.agents.logs.steps import LoggedSteps, read_log  # Arrow is slow to import
-        from rekwire.agents.logs.variation import dither_doubts
+        from rekwire.agents.logs.variation import dither_doubts, rule_doubts
 
         log = read_log(source, self.task, reward=None if callable(reward) else reward, **columns)
         own = getattr(self, "reward", None) if log.rows.rewards is None else None
         function = reward if callable(reward) else own
         masked = self._masked if self._masks.in_use else None
         steps = LoggedSteps(log, self.task, function, masked)
-        doubts = dither_doubts(log) if self.task.observations.countable else []
-        log.summary.doubts.extend(doubt for doubt in doubts if doubt not in log.summary.doubts)
-        for doubt in log.summary.doubts:
-            logging.getLogger("rekwire").warning(doubt)
-        self._take_logged(steps, steps.losses, steps.episodes(self.step_limit))
+        is_countable, doubts = self.task.observations.countable, log.summary.doubts
+        try:
+            self._take_logged(steps, steps.losses, steps.episodes(self.step_limit))
+            doubts += [] if is_countable else rule_doubts(log, self._undithered())
+        finally:  # a log that contradicts a declaration is learned all the same
+            doubts[:] = dict.fromkeys(doubts + (dither_doubts(log) if is_countable else []))
+            for doubt in doubts:
+                logging.getLogger("rekwire").warning(doubt)
         return log.summary
 
     @atomic

@@ -252,6 +252,10 @@ class KwikRmax(Agent):
     def _learn_episodes(self, log: LoggedEpisodes) -> None:
         self._steering[0].learn_episodes(log)
 
+    @atomic
+    def _undithered(self) -> list[int]:
+        return self._steering[1].undithered()
+
     def _recommend(self, state: Floats, stage: int, mask: Bools) -> Choice:
         return self._steering[1].recommend(state, stage, mask)
 

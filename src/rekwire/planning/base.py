@@ -130,6 +130,10 @@ class Planner(Saveable, ABC):
         """A range for the recommended policy's mean return less the logged controller's."""
         return None
 
+    def undithered(self) -> list[int]:
+        """The columns of the action that, in the logs, all but follow from the observations."""
+        return []
+
     def policy(self, tally: Tally) -> Ints:
         """`recommend` for each row and node of `tally`. Override it to be quicker."""
         return tally.tabulate(lambda *query: int(self.recommend(*query)))

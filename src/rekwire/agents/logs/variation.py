@@ -19,13 +19,28 @@ def dither_doubts(log: Chains) -> list[str]:
         usual = np.zeros(states.max() + 1, np.int64)
         np.maximum.at(usual, states, np.bincount(pairs)[pairs])
         if repeats >= _FEWEST and (others := len(states) - usual.sum()) < _ENOUGH * repeats:
-            name = repr(rows.action_names[column]) if rows.action_names else f"number {column}"
             doubts.append(
-                f"The action {name} differs from its state's usual one in {others:,} of "
+                f"{_action(log, column)} differs from its state's usual one in {others:,} of "
                 f"{len(states):,} steps, too few to show what another would do. Dither it: log "
                 "episodes that take another value at random, at one step in ten."
             )
     return doubts
+
+
+def rule_doubts(log: Chains, columns: list[int]) -> list[str]:
+    """A sentence for each of these actions, which a rule fitted to the log all but determines."""
+    return [
+        f"{_action(log, column)} follows from the observations in nearly every step, so the log "
+        "hardly shows what another would do. Dither it: log episodes that add a little noise to "
+        "it, or that take another label at random at one step in ten."
+        for column in columns
+        if len(log.steps) >= _FEWEST
+    ]
+
+
+def _action(log: Chains, column: int) -> str:
+    names = log.rows.action_names
+    return f"The action {names[column]!r}" if names else f"The action number {column}"
 
 
 def _numbered(vectors: Floats) -> Ints:

@@ -7,12 +7,13 @@ is a supermartingale. So is a mixture over λ, scores and first steps, which by 
 ever reaches 1/δ with probability δ at most.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rekwire.core.arrays import Bools, Floats
 from rekwire.models.continuous import settings
+from rekwire.stats.mlp import Array
 
 _STAKES = np.array([0.5, 1.5])[:, None, None]
 _SLACKS = np.geomspace(0.2, 4, 14)
@@ -20,9 +21,9 @@ _CLIP = 4.0  # deviations; one outlier is no change
 WAYS = "come above", "go further than", "come below", "fall short of", "come far from"
 
 
-def directed(errors: Floats, moves: Floats) -> Floats:
+def directed(errors: Array, moves: Array, xp: Any = np) -> Array:
     """What the test takes: each step's `errors`, and below them the same along these `moves`."""
-    return np.stack([errors, errors * np.sign(moves)], axis=-2)
+    return xp.stack([errors, errors * xp.sign(moves)], axis=-2)
 
 
 class Tolerance(NamedTuple):
@@ -49,12 +50,11 @@ class Tolerance(NamedTuple):
         return cls(clip, np.maximum(slack, bias))
 
 
-def _log_gains(errors: Floats, clip: Floats, slack: Floats | float) -> Floats:
+def _log_gains(errors: Array, clip: Floats, slack: Floats | float, xp: Any = np) -> Array:
     """By step, stake, score and column."""
-    errors = np.fmin(np.fmax(errors, -clip), clip)
-    scores = np.concatenate([errors, -errors, np.abs(errors[..., :1, :]) - 0.8], axis=-2)
-    gains: Floats = _STAKES * (scores[..., None, :, :] - slack) - _STAKES**2 / 2
-    return gains
+    errors = xp.fmin(xp.fmax(errors, -clip), clip)
+    scores = xp.concatenate([errors, -errors, abs(errors[..., :1, :]) - 0.8], axis=-2)
+    return _STAKES * scores[..., None, :, :] - (_STAKES * slack + _STAKES**2 / 2)
 
 
 class ChangeTest:
@@ -62,16 +62,23 @@ class ChangeTest:
 
     def __init__(self, tolerance: Tolerance, steps: int, delta: float) -> None:
         self._tolerance, self._steps, self._delta, self._seen = tolerance, steps, delta, 0
-        self._wealth = np.full((len(_STAKES), *tolerance.slack.shape), 0.5)
+        self.wealth = np.full((len(_STAKES), *tolerance.slack.shape), 0.5)
+
+    def grown(self, xp: Any, wealth: Array, seen: Array, errors: Array) -> Array:
+        """The `wealth` after the `errors` of a step, which is the test's `seen`-th."""
+        # Later first steps get ever less weight, so that the weights never add up to more than 1.
+        wealth = wealth + 0.5 * self._steps / (self._steps + seen) ** 2
+        return xp.minimum(wealth * xp.exp(_log_gains(errors, *self._tolerance, xp)), 1e100)
+
+    def holds(self, xp: Any, wealth: Array) -> Array:
+        """Whether the forecasts are unrefuted."""
+        return xp.sum(wealth) < self.wealth.size / self._delta
 
     def update(self, errors: Floats) -> tuple[int, int] | None:
         """Take one step's errors. If the forecasts are refuted, give the way and the column."""
-        # Later first steps get ever less weight, so that the weights never add up to more than 1.
         self._seen += 1
-        self._wealth += 0.5 * self._steps / (self._steps + self._seen) ** 2
-        gains = np.exp(_log_gains(errors, *self._tolerance))
-        self._wealth = np.minimum(self._wealth * gains, 1e100)
-        if self._wealth.mean() < 1 / self._delta:
+        self.wealth = self.grown(np, self.wealth, self._seen, errors)
+        if self.holds(np, self.wealth):
             return None
-        way, column = divmod(int(self._wealth.sum(axis=0).argmax()), errors.shape[-1])
+        way, column = divmod(int(self.wealth.sum(axis=0).argmax()), errors.shape[-1])
         return way, column

@@ -84,13 +84,14 @@ class Dynamics(Model):
     def forecaster(self) -> Forecaster | None:
         """That of the latest fit. It takes no training, so it is never saved."""
         if self._forecaster[0] != self.fitted:
-            rows, reach = (self.steps.outdated, self._fitted_rows), (self.memory + 1) * self.stride
+            rows, reach = (self.steps.outdated, self.fitted_rows), (self.memory + 1) * self.stride
             with one_thread():
                 self._forecaster = self.fitted, fit_forecaster(self.steps, *rows, reach)
         return self._forecaster[1]
 
     @property
-    def _fitted_rows(self) -> int:
+    def fitted_rows(self) -> int:
+        """How many of the rows the latest fit saw."""
         return max(len(self.steps) - (self.steps.total - self.fitted), 0)
 
     @property
@@ -276,7 +277,7 @@ class Dynamics(Model):
     def _noise_gain(self, previous: FittedEnsemble, sample: Strides) -> float:
         """A fit understates the noise of the steps that it has seen, so judge it on new ones."""
         gain = float(previous.ensemble.units.noise_gain)
-        unseen = sample.whole & (sample.rows >= self._fitted_rows)
+        unseen = sample.whole & (sample.rows >= self.fitted_rows)
         if not unseen.any():
             return gain
         examples = self._examples(sample, previous.scales, previous.reward_unit).rows(unseen)
@@ -288,7 +289,7 @@ class Dynamics(Model):
         steps, forecaster = self.steps, self.forecaster
         if forecaster is None:
             return
-        rows = np.arange(self._fitted_rows, len(steps))[: settings.SAMPLE]
+        rows = np.arange(self.fitted_rows, len(steps))[: settings.SAMPLE]
         forecast = forecaster.of_rows(steps, rows)
         test = ChangeTest(forecaster.tolerance, self.horizon, settings.RELEARN_DELTA)
         # Only where old steps abound can a change be told from a fit that never reached there.

@@ -18,31 +18,45 @@ class ActionCoding:
     def __init__(self, actions: Actions) -> None:
         self.actions, columns = actions, actions.columns
         self.free = np.flatnonzero(actions.free)
-        self._low = np.where(actions.free, columns.low, actions.vectors.min(axis=0))
-        self._high = np.where(actions.free, columns.high, actions.vectors.max(axis=0))
-        self._span = np.where(self._high > self._low, self._high - self._low, 1)
-        self._labelled = np.flatnonzero(~actions.free).tolist()
+        low = np.where(actions.free, columns.low, actions.vectors.min(axis=0))
+        high = np.where(actions.free, columns.high, actions.vectors.max(axis=0))
+        span = np.where(high > low, high - low, 1)
+        # Each feature is of one column: a flag for one level, or with NaN the column scaled.
+        parts = [(k, np.nan) for k in self.free]
+        for k in np.flatnonzero(~actions.free):
+            is_label = columns.discrete[k] and span[k] < _MOST_LEVELS
+            parts += [(k, x) for x in (np.arange(low[k], high[k] + 1) if is_label else [np.nan])]
+        self.columns, self._levels = map(np.array, zip(*parts, strict=True))
+        self._low, self._high, self._span = (x[self.columns] for x in (low, high, span))
+        self._places = np.eye(columns.size)[self.free]
+        self._fixed = np.where(actions.free, 0, actions.vectors)
+        self.size = len(parts)
         self.labels: Array = self.features(actions.vectors)[:, len(self.free) :].astype(np.float32)
-        self.size = len(self.free) + self.labels.shape[1]
         # An actor gives a number for each free column, and a score for each label.
         self.outputs = len(self.free) + actions.count
 
-    def features(self, vectors: Floats) -> Floats:
-        """The features of rows of action vectors."""
-        scaled = (2 * vectors - self._low - self._high) / self._span
-        parts = [scaled[:, self.free]]
-        for k in self._labelled:
-            is_label = self.actions.columns.discrete[k] and self._span[k] < _MOST_LEVELS
-            levels = np.arange(self._low[k], self._high[k] + 1) if is_label else None
-            parts.append(scaled[:, [k]] if levels is None else vectors[:, [k]] == levels)
-        return np.concatenate(parts, axis=1)
+    def features(self, vectors: Array, xp: Any = np) -> Array:
+        """Those of an action's vector, which may have leading axes."""
+        values = vectors if self.actions.free.all() else xp.take(vectors, self.columns, axis=-1)
+        scaled = (2 * values - self._low - self._high) / self._span
+        if (is_scaled := np.isnan(self._levels)).all():
+            return scaled
+        return xp.where(values == self._levels, 1.0, xp.where(is_scaled, scaled, 0.0))
 
-    def vector(self, scaled: Floats, label: int) -> Floats:
+    def vector(self, scaled: Array, label: Array, xp: Any = np) -> Array:
         """The action with these free columns, each from -1 to 1, and this label."""
-        vector: Floats = self.actions.vectors[label].copy()
-        low, high = self._low[self.free], self._high[self.free]
-        vector[self.free] = low + (scaled + 1) / 2 * (high - low)
-        return vector
+        low, high = self._low[: len(self.free)], self._high[: len(self.free)]
+        values = low + (scaled + 1) / 2 * (high - low)
+        if self.actions.free.all():
+            return values
+        return xp.take(self._fixed, label, axis=0) + values @ self._places
+
+    def label(self, vector: Array, xp: Any = np) -> Array:
+        """The number of the label nearest to that of an action's vector."""
+        if self.actions.count == 1:
+            return xp.asarray(0)
+        gaps = (vector[..., None, :] - self._fixed) * np.where(self.actions.free, 0.0, 1.0)
+        return xp.argmin(xp.sum(gaps * gaps, axis=-1), axis=-1)
 
 
 def no_past(steps: int, columns: int, features: int) -> Floats:
@@ -124,8 +138,9 @@ def in_state(xp: Any, values: Array, features: int, size: int) -> Array:
 def state_inputs(xp: Any, states: Array, columns: int, features: int) -> tuple[Array, Array]:
     """What networks read of states: the present, and the past as differences from it."""
     present, past = states[..., :columns], states[..., columns:]
-    memory = past.shape[-1] // (columns + features)
-    blank = xp.zeros((*states.shape[:-1], features), states.dtype)
+    if not (memory := past.shape[-1] // (columns + features)):
+        return compress(xp, present), past
+    blank = xp.zeros((*states.shape[:-1], features), dtype=states.dtype)
     past = past - xp.tile(xp.concatenate([present, blank], axis=-1), memory)
     gains = np.tile(np.repeat(np.float32([2, 1]), [columns, features]), memory)  # type: ignore[arg-type]
     return compress(xp, present), compress(xp, past * gains)

@@ -91,10 +91,10 @@ class StepForecast(NamedTuple):
     leverage: Array
     support: Array  # from 0 to 1; the forecaster passes at a half or less
 
-    def errors(self, before: Floats, after: Floats) -> Floats:
+    def errors(self, before: Array, after: Array, xp: Any = np) -> Array:
         """As the alarm takes them."""
         with np.errstate(all="ignore"):
-            return directed((after - self.means) / self.deviations, self.means - before)
+            return directed((after - self.means) / self.deviations, self.means - before, xp)
 
 
 class Forecaster(NamedTuple):
@@ -156,7 +156,7 @@ def fit_forecaster(steps: Trajectories, first: int, end: int, reach: int) -> For
     half = settings.SAMPLE // 2
     spaced = np.linspace(first, end - 1, half).astype(int)
     rows = np.union1d(spaced, np.arange(max(first, end - half), end))
-    basis = _basis(steps, rows, reach)
+    basis = basis_of(steps, rows, reach)
     x = basis.regressors(np, _windows(basis, steps, rows))
     y = (steps.after[rows] - steps.before[rows]) / basis.move_spread
     if (is_near := np.abs(np.hstack([x, y])).max(axis=1) < _FAR).sum() < settings.FIRST_FORECAST:
@@ -207,7 +207,8 @@ def _windows(basis: Basis, steps: Trajectories, rows: Ints) -> Floats:
     return found
 
 
-def _basis(steps: Trajectories, rows: Ints, reach: int) -> Basis:
+def basis_of(steps: Trajectories, rows: Ints, reach: int) -> Basis:
+    """One with the scales of these `rows`."""
     before, after, rng = steps.before[rows], steps.after[rows], np.random.default_rng(0)
     seen, columns = np.vstack([before, after]), steps.columns
     observations = Scale.of(seen, constant_spreads(seen))

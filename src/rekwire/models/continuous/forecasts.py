@@ -12,6 +12,8 @@ from rekwire.models.continuous.forecaster import Forecaster, StepForecast
 class EpisodeForecasts:
     """Follows the protocol `planning.base.FrozenForecasts`."""
 
+    _state: Floats  # the latest seen
+
     def __init__(
         self, forecaster: Forecaster, coding: ActionCoding, names: list[str] | None, horizon: int
     ) -> None:
@@ -22,12 +24,12 @@ class EpisodeForecasts:
     def reset(self) -> None:
         forecaster, self.alarm = self.forecaster, ""
         self._past = no_past(forecaster.basis.lags, len(self._names), self.coding.size)
-        self._test = ChangeTest(forecaster.tolerance, self._horizon, settings.ALARM_DELTA)
+        self.test = ChangeTest(forecaster.tolerance, self._horizon, settings.ALARM_DELTA)
         self._latest: tuple[Floats, Floats, StepForecast] | None = None
 
     def see(self, state: Floats) -> None:
         is_tested = self._latest and not self.alarm and (forecast := self._latest[2]).support > 0
-        if is_tested and (found := self._test.update(forecast.errors(self._state, state))):
+        if is_tested and (found := self.test.update(forecast.errors(self._state, state))):
             self.alarm = (
                 f"The readings of {self._names[found[1]]} {WAYS[found[0]]} their forecasts, step "
                 "after step. The plant or the sensor may have changed."

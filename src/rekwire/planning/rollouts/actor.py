@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from rekwire.core.arrays import Bools, Floats
+from rekwire.core.arrays import Floats
 from rekwire.models.continuous.encoding import (
     ActionCoding,
     Coordinates,
@@ -60,11 +60,21 @@ def outputs(xp: Any, actor: Actor, x: Array) -> tuple[Array, Array]:
     return y[..., :count] + x @ actor.linear, noise
 
 
-def choice(coding: ActionCoding, output: Floats, mask: Bools) -> Floats:
-    """The action vector that an actor's `output` stands for."""
-    output, free = np.nan_to_num(output), len(coding.free)
-    label = int(np.where(mask, output[free:].clip(-1e30), -np.inf).argmax())
-    return coding.vector(np.tanh(output[:free]), label)
+def choice(
+    coding: ActionCoding, output: Array, mask: Array, xp: Any = np,
+    bounds: tuple[Array, Array] | None = None,
+) -> Floats:  # fmt: skip
+    """The action vector that an actor's `output` stands for, with its free features in `bounds`.
+
+    All may have leading axes.
+    """
+    output, free = xp.where(xp.isnan(output), 0.0, output), len(coding.free)
+    label = xp.argmax(xp.where(mask, xp.maximum(output[..., free:], -1e30), -np.inf), axis=-1)
+    scaled = xp.tanh(output[..., :free])
+    if bounds:
+        scaled = xp.minimum(xp.maximum(scaled, bounds[0]), bounds[1])
+    vector: Floats = coding.vector(scaled, label, xp)
+    return vector
 
 
 class FrozenActor(NamedTuple):
@@ -74,9 +84,8 @@ class FrozenActor(NamedTuple):
     coordinates: Coordinates
     setting: Setting
 
-    def output(self, state: Floats, stage: int, recall: bool) -> tuple[Floats, Floats]:
-        """`outputs` in one state."""
-        x = inputs(
-            np, self.setting, state, np.float64(stage), float(recall or not self.coordinates.memory)
-        )
-        return outputs(np, self.actor, x)
+    def output(self, state: Array, stage: Array, recall: bool, xp: Any = np) -> tuple[Array, Array]:
+        """`outputs` in a state, which may have leading axes."""
+        stage = xp.asarray(stage, dtype=xp.float64)
+        x = inputs(xp, self.setting, state, stage, float(recall or not self.coordinates.memory))
+        return outputs(xp, self.actor, x)

@@ -25,6 +25,7 @@ from rekwire.planning.base import Planner
 from rekwire.planning.rollouts import actor_critic, mppi, settings
 from rekwire.planning.rollouts.actor import FrozenActor, Setting, choice
 from rekwire.planning.rollouts.actor_critic import ActorCritic, new_actor_critic
+from rekwire.planning.rollouts.advice.judge import Judge
 from rekwire.planning.rollouts.player import Player
 from rekwire.planning.rollouts.safety_filter import SafetyFilter
 from rekwire.planning.rollouts.shield import Shield
@@ -55,6 +56,7 @@ class Rollouts(Planner):
         self._draw, outputs = jit.bind(random), model.coding.outputs
         self._learner: ActorCritic | None = None
         self._recommended: FrozenActor | None = None
+        self._judged: tuple[object, Judge | None] = None, None  # with the fit that it is of
         self._episodes = self._searches = self._turns = 0
         self._searching = False
         self._informed = False  # whether anything seen makes one policy better than another
@@ -180,7 +182,21 @@ class Rollouts(Planner):
         self.catch_up()
         model = self.model
         safety = SafetyFilter.of(model) if model.limits and model.forecaster else None
-        return Player(self._recommended, model.coding, safety)
+        advice = judge.judgement.advice if (judge := self._judge()) else None
+        return Player(self._recommended, model.coding, safety, advice)
+
+    def forecast_gain(self) -> tuple[float, float] | None:
+        return judge.judgement.gain if (judge := self._judge()) else None
+
+    def undithered(self) -> list[int]:
+        return judge.undithered() if (judge := self._judge()) else []
+
+    def _judge(self) -> Judge | None:
+        """While the latest fit is of logs alone. It takes no training, so it is never saved."""
+        self.catch_up()
+        if self._judged[0] is not self.model.fit:
+            self._judged = self.model.fit, Judge.of(self.model, self._recommended)
+        return self._judged[1]
 
     def forecasts(self) -> EpisodeForecasts | None:
         self.catch_up()

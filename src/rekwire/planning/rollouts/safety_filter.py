@@ -54,23 +54,23 @@ class SafetyFilter(NamedTuple):
         )  # fmt: skip
 
     def __call__(
-        self, state: Floats, past: Floats, mask: Bools, wish: Floats, fallback: Floats | None = None
-    ) -> tuple[Floats, bool]:
+        self, state: Array, past: Array, mask: Bools, wish: Array, fallback: Floats | None = None,
+        xp: Any = np,
+    ) -> tuple[Array, Array]:  # fmt: skip
         """The action's vector, and whether it is safe. A `fallback`'s is one more backup."""
-        coding = self.coding
-        features, label = coding.features(wish[None])[0], coding.actions.nearest(wish)
-        labels = np.where(self.labels < 0, label, self.labels)
-        backups, labels = (features * self.kept + self.given)[mask[labels]], labels[mask[labels]]
+        coding, features = self.coding, self.coding.features(wish, xp)
+        labels = xp.where(self.labels < 0, coding.label(wish, xp), self.labels)
+        backups = features * self.kept + self.given
         if fallback is not None:
-            backups = np.vstack([coding.features(fallback[None]), backups])
-            labels = np.append(coding.actions.nearest(fallback), labels)
+            backups = np.vstack([coding.features(fallback), backups])
+            labels = np.append(coding.label(fallback), labels)
         with np.errstate(all="ignore"):
-            actions, shares, costs = self.options(np, state, past, features, backups)
-        best = np.nan_to_num(costs, nan=np.inf).argmin()
-        if not shares[best] < 1:
-            return wish, bool(costs[best] < _HUGE)
-        vector = coding.vector(actions[best, : len(coding.free)], labels[best])
-        return vector, bool(costs[best] < _HUGE)
+            actions, shares, costs = self.options(xp, state, past, features, backups)
+        costs = xp.where(xp.take(mask, labels, axis=0) & (costs < np.inf), costs, np.inf)
+        best = xp.argmin(costs, axis=0)
+        nearest = xp.take(actions, best, axis=0)[: len(coding.free)]
+        vector = coding.vector(nearest, xp.take(labels, best, axis=0), xp)
+        return xp.where(xp.take(shares, best, axis=0) < 1, vector, wish), xp.min(costs) < _HUGE
 
     def options(
         self, xp: Any, state: Array, past: Array, wish: Array, backups: Array

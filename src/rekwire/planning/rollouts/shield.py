@@ -42,7 +42,7 @@ class Shield(Saveable):
             anchor, (low, high) = backup, coding.features(np.array([backup] * 2))[:, :free]
         wanted = coding.features(wish[None])[0, :free].clip(low - radius, high + radius)
         label = coding.actions.nearest(wish if rng.random() < radius else anchor)
-        action = coding.vector(wanted, label)
+        action: Floats = coding.vector(wanted, label)
         if forecaster and model.limits:
             past = model.steps.live_past(stage, forecaster.basis.lags)
             safety = SafetyFilter.of(model, radius * (backup is None))
