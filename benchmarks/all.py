@@ -9,7 +9,7 @@ from harness import arguments
 SCRIPTS = (
     "finite", "certificates", "certify", "promises", "scaling", "control", "lock", "ridge",
     "models", "structure", "planning", "learners", "regression", "scoring", "runs", "workers",
-    "kills", "logs", "advice_finite", "safety_finite", "safety", "fuzz",
+    "kills", "logs", "advice_finite", "advice", "safety_finite", "safety", "fuzz",
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from .bounds.proof import Proof as Proof
 from .core.certificate import Certificate as Certificate
 from .core.errors import RekwireError as RekwireError
 from .core.task import Task as Task
+from .deployment.files import export as export
 from .experiments import audit as audit
 from .experiments import compare as compare
 from .experiments import report as report

@@ -66,25 +66,25 @@ class ForecastingPolicy(Policy):
     def __init__(
         self, choose: Chooser | None, horizon: int | None, masks: Masks, parts: Parts
     ) -> None:
-        self._masks, self._parts, self.limits = masks, parts, parts.limits
+        self.masks, self.parts, self.limits = masks, parts, parts.limits
         super().__init__(choose, horizon)
 
     def reset(self) -> None:
         super().reset()
-        for part in self._parts.controller, self._parts.forecasts:
+        for part in self.parts.controller, self.parts.forecasts:
             if part is not None:
                 part.reset()
 
     @property
     def alarm(self) -> str:
-        return self._parts.forecasts.alarm if self._parts.forecasts else ""
+        return self.parts.forecasts.alarm if self.parts.forecasts else ""
 
     def _next(self, observation: Any, stage: int, info: Info | None) -> Any:
-        parts, task = self._parts, self._masks.task
+        parts, task = self.parts, self.masks.task
         controller, forecasts, fallback = parts.controller, parts.forecasts, parts.fallback
-        state, mask = task.observations.vector(observation), self._masks.everything
+        state, mask = task.observations.vector(observation), self.masks.everything
         if controller or fallback:
-            mask = self._masks.require(observation, state, info)
+            mask = self.masks.require(observation, state, info)
         if self.limits and not self._steps:
             self.limits.require_start(state)
         backup = fallback(self, observation, self._steps, mask) if fallback else None
@@ -97,7 +97,9 @@ class ForecastingPolicy(Policy):
         if forecasts:
             forecasts.see(state)
             self.expects = forecasts.bounds(vector)
-        self.fell_back = backup is not None and not self._is_safe()
+        self.fell_back = backup is not None and bool(
+            self.alarm or not is_safe(self.expects, self.limits)
+        )
         if backup is not None and self.fell_back:
             self.expects, action = None, task.actions.value(backup)
             vector = task.actions.settle(backup)[1]
@@ -107,7 +109,7 @@ class ForecastingPolicy(Policy):
             forecasts.take(vector)
         return action
 
-    def _is_safe(self) -> bool:
-        if self.expects is None or self.alarm:
-            return False
-        return not (self.limits and any(map(self.limits.violated, self.expects)))
+
+def is_safe(expects: tuple[Floats, Floats] | None, limits: Limits | None) -> bool:
+    """Whether the next observation is known, and within any `limits`."""
+    return expects is not None and not (limits and any(map(limits.violated, expects)))

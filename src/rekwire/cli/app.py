@@ -13,6 +13,7 @@ from rekwire.cli.audit import audit
 from rekwire.cli.common import printable
 from rekwire.cli.compare import compare
 from rekwire.cli.evaluate import evaluate
+from rekwire.cli.export import export
 from rekwire.cli.learn import learn
 from rekwire.cli.regress import regress
 from rekwire.cli.report import report
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (train, learn, evaluate, report, compare, regress, audit, reproduce):
+for _command in (train, learn, evaluate, export, report, compare, regress, audit, reproduce):
     _first_sentence = (_command.__doc__ or "").split(".")[0]
     app.command(no_args_is_help=True, short_help=f"{_first_sentence}.")(_command)
 

@@ -107,7 +107,15 @@ class Judge:
         coding, steps, clone = self.model.coding, self.model.steps, self._cloned.clone
         advice = self._cloned._replace(radius=np.vstack([radii[0], radii])[:, None])
         player, free = Player(self.actor, coding, advice=advice), len(coding.free)
-        vectors: Floats = player.action(np, states, past, stage, np.ones(len(coding.labels), bool))
+        mask = np.ones(len(coding.labels), bool)
+        vectors: Floats = player.action(np, states, past, stage, mask)
+        if self.model.has_fallback and (forecaster := self.model.forecaster):
+            lagged, basis = past[..., : forecaster.basis.lags, :], forecaster.basis
+            window = basis.window(np, states, coding.features(vectors), lagged)
+            # Where it passes the fallback acts, which is taken to be the logged controller.
+            is_known = forecaster.forecast(np, window).support[..., None] > 0.5
+            own = Player(self.actor, coding, advice=self._cloned)
+            vectors = np.where(is_known, vectors, own.action(np, states, past, stage, mask))
         usual = clone.features(np, states[:, 0], past[:, 0])
         drawn = rng.integers(len(self._rows), size=usual.shape[:-1])
         dithered = (usual + self._errors[drawn]).clip(clone.low, clone.high)[..., :free]
