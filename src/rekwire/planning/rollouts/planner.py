@@ -26,6 +26,7 @@ from rekwire.planning.rollouts import actor_critic, mppi, settings
 from rekwire.planning.rollouts.actor import FrozenActor, Setting, choice
 from rekwire.planning.rollouts.actor_critic import ActorCritic, new_actor_critic
 from rekwire.planning.rollouts.advice.judge import Judge
+from rekwire.planning.rollouts.noise import ExplorationNoise
 from rekwire.planning.rollouts.player import Player
 from rekwire.planning.rollouts.safety_filter import SafetyFilter
 from rekwire.planning.rollouts.shield import Shield
@@ -37,13 +38,14 @@ class Rollouts(Planner):
 
     While training, model-predictive control corrects that actor. In a search it heads for the
     unknown instead: while nothing worth having has been seen, and ever more rarely when learning
-    stalls. An actor is recommended only once it simulates as well as the last. Nothing is promised.
+    stalls. An actor is recommended only once it simulates as well as the last. Limits or a fallback
+    put a `Shield` around training. Nothing is promised.
     """
 
     model: Dynamics
     _cache = (
         "_episodes", "_searches", "_searching", "_informed", "_change", "_owed", "_noise", "_plan",
-        "_turns", "_shield",
+        "_shield",
     )  # fmt: skip
 
     def attach(self, model: Model, objective: Objective, random: Random) -> None:
@@ -57,13 +59,13 @@ class Rollouts(Planner):
         self._learner: ActorCritic | None = None
         self._recommended: FrozenActor | None = None
         self._judged: tuple[object, Judge | None] = None, None  # with the fit that it is of
-        self._episodes = self._searches = self._turns = 0
+        self._episodes = self._searches = 0
         self._searching = False
         self._informed = False  # whether anything seen makes one policy better than another
         self._change = math.inf  # in the actor's simulated return, during this episode
         self._owed = 0.0  # steps' worth of training that the actor missed in searches
         self._shield, self._is_shielded = Shield(model), bool(model.limits or model.has_fallback)
-        self._noise = np.zeros(outputs)
+        self._noise = ExplorationNoise(model)
         self._plan = np.zeros((settings.PLAN_STRIDES, outputs), np.float32)
 
     def begin_episode(self, state: Floats, mask: Bools) -> None:
@@ -72,44 +74,28 @@ class Rollouts(Planner):
         self._episodes, self._searches = self._episodes + 1, self._searches + int(is_due)
         self._searching = is_due or not self._informed
         self._change = 0.0 if self._recommended else math.inf
-        self._noise, self._plan[:] = self._rng().standard_normal(len(self._noise)), 0
+        self._plan[:] = 0
+        self._noise.begin_episode(self._rng())
 
     def explore(self, state: Floats, stage: int, mask: Bools) -> Floats:
         self.catch_up()
         model, learner, rng = self.model, self._learner, self._rng()
-        kept = settings.NOISE_MEMORY ** (1 / model.stride)
-        fresh = math.sqrt(1 - kept * kept) * rng.standard_normal(len(self._noise))
-        self._noise = noise = kept * self._noise + fresh
+        (noise := self._noise).advance(stage, rng)
         if model.fit is None:
             size = np.interp(
                 model.steps.total, (0, self._first_steps()), np.log(settings.FIRST_NOISE)
             )
-            return choice(model.coding, np.exp(size) * noise, mask)
-        live, setting = model.live_state(state, stage), self._setting()
-        if stage % (settings.NOISE_STRIDES * model.stride) == 0:
-            self._turns += 1
-        share = settings.NOISE_LEVELS[self._turns % len(settings.NOISE_LEVELS)]
-        if not (self._searching or learner is None or (share and not self._is_shielded)):
+            return choice(model.coding, np.exp(size) * noise.values, mask)
+        live, learner = model.live_state(state, stage), None if self._searching else learner
+        if learner and (self._is_shielded or not noise.level):
             self._plan[:] = 0
         elif stage % model.stride == 0:
-            self._plan[:] = self._replanned(live, stage, None if self._searching else learner, rng)
-        if self._searching or learner is None:
-            return choice(model.coding, self._plan[0] + settings.SEARCH_NOISE * noise, mask)
-        actor = FrozenActor(trees.to_numpy(learner.actor), model.coordinates, setting)
+            self._plan[:] = self._replanned(live, stage, learner, rng)
+        if learner is None:
+            return choice(model.coding, self._plan[0] + settings.SEARCH_NOISE * noise.values, mask)
+        actor = FrozenActor(trees.to_numpy(learner.actor), model.coordinates, self._setting())
         output, log_noise = actor.output(live, stage, recall=True)
-        scales = np.maximum(np.exp(log_noise), self._dither(stage))
-        scales = np.append(share * scales, np.full(len(mask), bool(share)))
-        return choice(model.coding, output + self._plan[0] + scales * noise, mask)
-
-    def _dither(self, stage: int) -> Floats | float:
-        """The least noise. With less, feedback would hide what an action does."""
-        if (forecaster := self.model.forecaster) is None:
-            return 0.0
-        faintest = forecaster.faintest_actions()[: len(self.model.coding.free)]
-        # An episode has few early steps, so each must tell more.
-        gain = settings.DITHER + settings.EARLY_DITHER / (1 + stage / self.model.stride) ** 1.5
-        dither: Floats = gain * np.minimum(faintest, settings.MOST_FAINT)
-        return dither
+        return choice(model.coding, output + self._plan[0] + noise.scaled(log_noise, stage), mask)
 
     def shielded(
         self, state: Floats, stage: int, mask: Bools, wish: Choice, backup: Choice | None
@@ -125,7 +111,7 @@ class Rollouts(Planner):
         """The plan of corrections to the `learner`, or without one that of a search."""
         model, setting = self.model, self._setting()
         assert model.fit is not None
-        shape = settings.PLAN_ROUNDS, len(self._plan), settings.CANDIDATES, len(self._noise)
+        shape = settings.PLAN_ROUNDS, len(self._plan), settings.CANDIDATES, model.coding.outputs
         shifted = np.pad(0.9 * self._plan[1:], [(0, 1), (0, 0)])
         given = singles(live), np.float32(stage), shifted, rng.standard_normal(shape, np.float32)
         if learner is None:

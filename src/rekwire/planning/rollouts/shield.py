@@ -78,7 +78,10 @@ class Shield(Saveable):
         steps, horizon = self.model.steps, self.model.horizon
         if self._usual is None:
             rows = np.flatnonzero(steps.stages >= 0)
-            rows = rows[: np.argmin(np.append(steps.stages[rows] == np.arange(len(rows)), False))]
+            rows = rows[
+                np.argmax(np.append(steps.stages[rows] == 0, False)) :
+            ]  # if the oldest went
+            rows = rows[: 1 + np.argmin(np.append(np.diff(steps.stages[rows]) == 1, False))]
             if not len(rows) or len(rows) == stage < horizon:
                 return None
             rewards = steps.rewards[rows[:horizon]]
