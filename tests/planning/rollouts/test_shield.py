@@ -46,18 +46,27 @@ def test_it_reaches_a_limit_without_crossing_it(fallback):
     assert not result.violations.any()
     assert history.fallback_steps[0] == (20 if fallback else 0)
     assert result.mean > 20 + 0.85 * (0.3 + 0.54 + 18 * 0.6)
+    (policy := agent.policy())(np.zeros(1))
+    action = policy(np.array([-0.9]))  # it has never been there
+    assert policy.expects is None
+    assert policy.fell_back == (action == pytest.approx(0.14)) == bool(fallback)
 
 
-def test_a_bad_actor_costs_no_more_than_the_budget_and_an_unknown_state_is_the_fallbacks(
-    monkeypatch,
-):
+def test_bad_trials_cost_no_more_than_the_budget_and_leave_the_policy_the_fallbacks(monkeypatch):
     agent = rekwire.auto_agent(env := heater(), seed=0, fallback=cautious)
     monkeypatch.setattr(agent.planner, "explore", lambda *_: np.array([-1.0]))
     returns = rekwire.train(agent, env, 7).returns
     assert 0.55 * returns[0] < returns.min() < 0.9 * returns[0]
-    policy = agent.policy()
-    assert policy(np.array([9.0])) == pytest.approx(cautious([9.0], 0))
-    assert policy.expects is None
+    assert rekwire.evaluate(agent, env, 2).fallback_steps.tolist() == [20, 20]
+
+
+def test_a_sluggish_fallback_does_not_lengthen_the_stride():
+    env, rng = lagged(noise=0), np.random.default_rng(0)
+    env._max_episode_steps = 200
+    for options, is_long in ({}, True), ({"fallback": cautious}, False):
+        model = forecasting(env, lambda x: np.ones(1), 1, **options)
+        model._choose_time_scales(rng)
+        assert (model.stride > 1) == is_long
 
 
 def test_an_agent_from_a_task_trains_only_between_episodes(monkeypatch):

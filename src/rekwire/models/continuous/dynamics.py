@@ -49,7 +49,7 @@ class Dynamics(Model):
 
     takes_free_actions = takes_reward = simulates = True
     _state = {"steps": "steps"}
-    _cache = ("fitted", "stride", "memory", "unfitted", "_tested", "steps.total")
+    _cache = ("fitted", "pace", "stride", "memory", "unfitted", "_tested", "steps.total")
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -69,6 +69,7 @@ class Dynamics(Model):
         self.steps = Trajectories(columns, self.coding)
         self.fit: FittedEnsemble | None = None
         self.fitted = self._tested = 0  # steps, at the latest fit and the latest test of memory
+        self.pace = 1  # the steps in which the typical column moves a good part of its spread
         self.stride, self.memory = 1, 0
         self.unfitted = False  # the rows came from a file that had no fit for them
         self._forecaster: tuple[int, Forecaster | None] = 0, None  # and the steps that it has seen
@@ -210,7 +211,8 @@ class Dynamics(Model):
         return examples
 
     def _choose_time_scales(self, rng: np.random.Generator) -> None:
-        steps, stride = self.steps, choose_stride(self.steps, self.stride, self.horizon)
+        self.pace = choose_stride(steps := self.steps, self.pace, self.horizon)
+        stride = 1 if self.has_fallback else self.pace  # a sluggish one makes any plant look slow
         if steps.total >= max(2 * self._tested, settings.FIRST_MEMORY_TEST * stride):
             centre, unit, _ = Scales.of(steps.strides(1, rng), np.False_, 0).observations  # type: ignore[arg-type]
             self.memory = choose_memory(steps, Coordinates(centre, unit, stride, self.memory))
@@ -325,7 +327,8 @@ class Dynamics(Model):
         checks.whole(
             "fitted", self.fitted, 0, checks.whole("total", self.steps.total, len(self.steps))
         )
-        checks.whole("stride", self.stride, 1, settings.LONGEST_STRIDE)
+        pace = checks.whole("pace", self.pace, 1, settings.LONGEST_STRIDE)
+        checks.whole("stride", self.stride, 1, pace)
         checks.whole("memory", self.memory, 0, settings.MEMORIES[-1])
         if cache["fit"]:
             rng, integers = np.random.default_rng(0), self.task.observations.discrete

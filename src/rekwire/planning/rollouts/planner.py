@@ -189,6 +189,8 @@ class Rollouts(Planner):
         model, forecaster = self.model, self.model.forecaster
         if forecaster is None:
             return None
+        if model.has_fallback and not (self._judge() or self._shield.has_matched_fallback()):
+            forecaster = forecaster._replace(is_calibrated=False)  # so the fallback always acts
         return EpisodeForecasts(forecaster, model.coding, model.task.names, model.horizon)
 
     def support(self, state: Floats, stage: int, mask: Bools) -> float:

@@ -49,7 +49,7 @@ class SafetyFilter(NamedTuple):
         values += [np.append(np.zeros(free), coding.labels[label]) for label in common]
         return cls(
             forecaster, coding, np.hstack([-columns, columns])[:, is_limit], ceilings[is_limit],
-            min(settings.RECOVERY_STRIDES * model.stride, settings.RECOVERY),
+            min(settings.RECOVERY_STRIDES * model.pace, settings.RECOVERY),
             1 - changed, changed * np.clip(values, -1, 1), np.append([-1] * (2 + 2 * free), common),
         )  # fmt: skip
 

@@ -64,4 +64,5 @@ RECOVERY_STRIDES, RECOVERY = 10, 30  # how far it looks ahead; the second is the
 UNCOUNTERED = 3  # steps of noise that it allows for
 SHIELD_BANDS = 1.5  # its margin, in bands of a forecast
 BUDGET = 0.3  # of the size of the fallback's rewards in an episode
+TRIALS_JUDGED, MATCH = 2, 0.1  # the latest; and the share of that by which they may fall short
 BACKUP_LABELS = 16  # the most common, which it may recover with

@@ -6,7 +6,7 @@ The budget for what an episode may cost is that of conservative bandits (Wu and 
 import numpy as np
 
 from rekwire.core import checks
-from rekwire.core.arrays import Bools, Floats
+from rekwire.core.arrays import Bools, Floats, Ints
 from rekwire.core.saveable import Saveable, State
 from rekwire.models.continuous.dynamics import Dynamics
 from rekwire.planning.rollouts import settings
@@ -23,7 +23,7 @@ class Shield(Saveable):
     def __init__(self, model: Dynamics) -> None:
         self.model, self.radius = model, settings.LEAST_RADIUS
         self._is_pressed = False  # whether the latest action went well towards the region's edge
-        self._usual: Floats | None = None  # the fallback's total reward before each stage
+        self._usual: Floats | None = None
 
     def choose(
         self, state: Floats, stage: int, mask: Bools, wish: Floats, backup: Floats | None,
@@ -47,7 +47,10 @@ class Shield(Saveable):
             past = model.steps.live_past(stage, forecaster.basis.lags)
             safety = SafetyFilter.of(model, radius * (backup is None))
             action, is_safe = safety(state, past, mask, action, backup)
-            if not is_safe and backup is None:  # the way back may be an untried action
+            if backup is not None:  # forecasts may overrule it only as far as they have held
+                allowed = coding.features(action)[:free].clip(low - self.radius, high + self.radius)
+                action = coding.vector(allowed, coding.actions.nearest(action))
+            elif not is_safe:  # the way back may be an untried action
                 self.radius = min(settings.ESCAPE * self.radius, 2.0)
         if backup is not None and np.allclose(action, backup, rtol=1e-9, atol=0):
             return backup
@@ -71,27 +74,52 @@ class Shield(Saveable):
         elif self._is_pressed:
             self.radius = min(settings.WIDENING * self.radius, 2.0)
 
+    def has_matched_fallback(self) -> bool:
+        """Whether the latest trials earned about as much as the fallback's. A model may hope so."""
+        steps, horizon = self.model.steps, self.model.horizon
+        if (usual := self._usual_totals(0)) is None:
+            return False
+        firsts = np.flatnonzero((steps.stages >= 0) & (steps.stages % horizon == 0))[1:]
+        earned = expected = 0.0
+        for first in firsts[-settings.TRIALS_JUDGED :]:
+            rows = _run_from(first, steps.stages, horizon)
+            earned += steps.rewards[rows].sum()
+            expected += usual[-1 if steps.ended[rows[-1]] else len(rows)]
+        slack = settings.MATCH * np.abs(np.diff(usual)).sum()
+        return bool(len(firsts) and earned >= expected - slack)
+
     def _budget_left(self, stage: int) -> float | None:
         """The share that is left of what an episode may cost beyond the first; None in the first,
         which is the fallback's.
         """
-        steps, horizon = self.model.steps, self.model.horizon
-        if self._usual is None:
-            rows = np.flatnonzero(steps.stages >= 0)
-            rows = rows[
-                np.argmax(np.append(steps.stages[rows] == 0, False)) :
-            ]  # if the oldest went
-            rows = rows[: 1 + np.argmin(np.append(np.diff(steps.stages[rows]) == 1, False))]
-            if not len(rows) or len(rows) == stage < horizon:
-                return None
-            rewards = steps.rewards[rows[:horizon]]
-            rest = np.full(horizon - len(rewards), 0 if steps.ended[rows[-1]] else rewards.mean())
-            self._usual = np.cumsum([0, *rewards, *rest])
-        done = stage % horizon
-        shortfall = self._usual[done] - steps.rewards[len(steps) - done :].sum()
-        budget = settings.BUDGET * np.abs(np.diff(self._usual)).sum()
+        if (usual := self._usual_totals(stage)) is None:
+            return None
+        rewards, done = self.model.steps.rewards, stage % self.model.horizon
+        shortfall = usual[done] - rewards[len(rewards) - done :].sum()
+        budget = settings.BUDGET * np.abs(np.diff(usual)).sum()
         return float(np.clip(1 - shortfall / budget, 0, 1)) if budget else 1.0
+
+    def _usual_totals(self, stage: int) -> Floats | None:
+        """The first episode's total reward before each stage, unless it is still at this `stage`."""
+        if self._usual is not None:
+            return self._usual
+        steps, horizon = self.model.steps, self.model.horizon
+        firsts = np.flatnonzero((steps.stages >= 0) & (steps.stages % horizon == 0))
+        if not len(firsts) or len(steps) - firsts[0] == stage < horizon:
+            return None
+        rows = _run_from(firsts[0], steps.stages, horizon)
+        rewards = steps.rewards[rows]
+        rest = np.full(horizon - len(rows), 0 if steps.ended[rows[-1]] else rewards.mean())
+        usual: Floats = np.cumsum([0, *rewards, *rest])
+        self._usual = usual if rows[-1] + 1 < len(steps) else None  # else it may go on
+        return usual
 
     def restore_cache(self, cache: State) -> None:
         super().restore_cache(cache)
         checks.positive("radius", self.radius)
+
+
+def _run_from(first: int, stages: Floats, most: int) -> Ints:
+    """The rows of one episode from there on, up to so many."""
+    follows = np.diff(stages[first : first + most]) == 1
+    return first + np.arange(1 + np.argmin(np.append(follows, False)))
