@@ -289,8 +289,8 @@ class Dynamics(Model):
     def _notice_change(self) -> None:
         """Mark the earlier steps as outdated, if the fresh ones refute the latest forecasts."""
         steps, forecaster = self.steps, self.forecaster
-        if forecaster is None:
-            return
+        if forecaster is None or forecaster.width > settings.GAUSSIAN_WIDTH:
+            return  # errors with heavy tails, as a robot's, would pass for a change
         rows = np.arange(self.fitted_rows, len(steps))[: settings.SAMPLE]
         forecast = forecaster.of_rows(steps, rows)
         test = ChangeTest(forecaster.tolerance, self.horizon, settings.RELEARN_DELTA)

@@ -58,6 +58,7 @@ CHANCE_SHARE = 0.7  # of a move's variance: with more left over, only the side o
 # This share of held-out stretches, of so many steps, must show less than this log of evidence.
 QUIET_SHARE, STRETCH, QUIET_EVIDENCE = 0.9, 50, 4.0
 BIAS = 1.0  # in `LEAST_NOISE`, which a column with no noise of its own is always allowed
+GAUSSIAN_WIDTH = 3.0  # in deviations: wider bounds show heavy tails
 ALARM_DELTA, RELEARN_DELTA = 0.05, 1e-3
 # To relearn, an alarm must stand for so many steps, and for this share of the fresh steps whose
 # leverage is within this quantile of the old ones'.

@@ -309,7 +309,7 @@ class Rollouts(Planner):
         discount, horizon = objective.discount, objective.horizon or math.inf
         if objective.horizon:  # looking further than this only adds noise
             near, far = settings.LOOK_AHEAD
-            far *= 1 if model.has_endings else model.stride
+            far *= 1 if model.has_endings else max(model.stride, settings.LEAST_STRIDE_AHEAD)
             discount = min(discount, 1 - 1 / min(max(horizon / 2, near), far))
         is_timed = horizon <= settings.SHORT_HORIZON or not objective.stationary
         return Setting(

@@ -29,6 +29,7 @@ EARLY_SHARE, EARLY_HORIZON = 0.25, 250  # of lanes, which start early; fewer in 
 FORGETFUL_SHARE = 0.25  # of lanes, in which the actor has no memory, as in `best_action`
 # Strides, or steps where episodes can end. A longer view magnifies errors, and favours stalling.
 LOOK_AHEAD = 10, 100
+LEAST_STRIDE_AHEAD = 3  # a gait is quick, and yet pays off slowly
 SHORT_HORIZON = 100  # up to which the actor knows the stage
 
 # In deviations of the reward: what a pass costs, and straying from logs before any trial.

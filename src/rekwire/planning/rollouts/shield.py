@@ -100,7 +100,7 @@ class Shield(Saveable):
         return float(np.clip(1 - shortfall / budget, 0, 1)) if budget else 1.0
 
     def _usual_totals(self, stage: int) -> Floats | None:
-        """The first episode's total reward before each stage, unless it is still at this `stage`."""
+        """The first episode's total reward before each stage, unless it is at this `stage`."""
         if self._usual is not None:
             return self._usual
         steps, horizon = self.model.steps, self.model.horizon
