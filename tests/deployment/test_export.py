@@ -86,6 +86,7 @@ def test_a_large_slice_is_traced_as_numpy_takes_it():
 def test_known_is_false_where_the_fallback_acts_as_after_an_alarm(tmp_path):
     options = {"fallback": lambda x, stage: (-x).clip(-1, 1), "limits": ([-2], [2])}
     agent, path = forecasting_agent(lagged(), (-1, 0.5), 2, **options), tmp_path / "policy.onnx"
+    agent.planner._shield.has_matched_fallback = lambda: True  # its steps were random
     policy, knowns = compared(agent, lagged(), path, 40)
     assert not policy.alarm
     assert knowns.any()

@@ -40,7 +40,7 @@ class TableForecasts:
         self._results, self._counts = tally.results(), tally.stats.array[tally.rows_in_use(), COUNT]
         self._firsts = np.searchsorted(tally.owners(), np.arange(tally.masks.array.size + 1))
         self._known, self._unseen = (table.ravel() for table in known_pairs(tally))
-        self._novelty = _LEAST_NOVELTY[tally.outcomes > tally.tried]
+        self._novelty = _LEAST_NOVELTY[bool(tally.outcomes > tally.tried)]
         self._seen: dict[int, tuple[tuple[Floats, Floats] | None, dict[bytes, float]]] = {}
         self._numbers = {row.tobytes(): k for k, row in enumerate(tally.task.actions.rows)}
         self.reset()

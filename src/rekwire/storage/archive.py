@@ -72,8 +72,9 @@ def read(
     with _reading(path, callables) as (document, decoder):
         if is_old := document["format"] == 1:
             format1.upgrade_settings(document)
-        if document["thing"].get("class") == "KwikRmax":  # else its `Task` would make it so
-            document["thing"]["settings"].setdefault("realtime", False)
+        match document["thing"]:
+            case {"class": "KwikRmax", "settings": settings}:  # else its `Task` would make it so
+                settings.setdefault("realtime", False)
         thing = build() if build else decoder.decode(document["thing"], building=True)
         _require_whole(thing)
         if is_old:
