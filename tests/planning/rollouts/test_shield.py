@@ -60,6 +60,17 @@ def test_bad_trials_cost_no_more_than_the_budget_and_leave_the_policy_the_fallba
     assert rekwire.evaluate(agent, env, 2).fallback_steps.tolist() == [20, 20]
 
 
+def test_an_actor_stuck_far_behind_the_fallback_starts_afresh():
+    rekwire.train(agent := rekwire.auto_agent(env := heater(), seed=0, fallback=cautious), env, 4)
+    planner, actor = agent.planner, agent.planner._recommended.actor
+    weights, biases = actor.layers[-1]
+    stuck = actor._replace(layers=[*actor.layers[:-1], (weights, biases - 1000)])
+    planner._learner = planner._learner._replace(actor=stuck, average=stuck)
+    planner._recommended = planner._recommended._replace(actor=stuck)
+    rekwire.train(agent, env, 3)  # the model must first see how bad that is
+    assert agent.best_action([0.1]) > 0
+
+
 def test_a_sluggish_fallback_does_not_lengthen_the_stride():
     env, rng = lagged(noise=0), np.random.default_rng(0)
     env._max_episode_steps = 200

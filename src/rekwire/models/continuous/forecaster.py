@@ -198,7 +198,8 @@ def _at_rare_stops(arrivals: Floats) -> Bools:
     counts = is_there.sum(axis=1, keepdims=True)
     is_rare = (counts > 1) & (counts < settings.RARE_STOPS * len(arrivals))
     stopped: Bools = (is_there & is_rare).any(axis=(0, 2))
-    return stopped & (stopped.mean() < 2 * settings.RARE_STOPS)  # as many flags together are not
+    stopped &= stopped.mean() < 2 * settings.RARE_STOPS  # many rare flags together are not rare
+    return stopped
 
 
 def _windows(basis: Basis, steps: Trajectories, rows: Ints) -> Floats:

@@ -261,11 +261,12 @@ class Rollouts(Planner):
             # The actor has settled on less, and gradients would not move it.
             effort, self._learner = effort + settings.DISCOVERY, None
         examples = model.refit(effort, rng)
-        if (model.memory, model.has_exogenous) != kind:  # the critic's inputs or targets are others
-            self._learner = None
-            self._owed += min(rate * total, settings.MOST_UPDATES) / 2
         if model.memory != kind[0] or (model.memory and model.stride != stride):
             self._recommended = None  # the past that it reads is another
+        # The critic's inputs or targets are others, or an early model led the actor astray.
+        if (model.memory, model.has_exogenous) != kind or self._is_far_behind_fallback():
+            self._learner = None
+            self._owed += min(rate * total, settings.MOST_UPDATES) / 2
         self._owed += effort
         if self._informed and (is_last or not self._searching):
             is_untried = bool((model.steps.stages == LOGGED).all())
@@ -280,6 +281,14 @@ class Rollouts(Planner):
             self._contest(self._learner or self._blank(rng), rng)
         if self.realtime:
             self._warm_up()
+
+    def _is_far_behind_fallback(self) -> bool:
+        """Even in the model. Outside the data's range, that has no slopes to lead an actor back."""
+        steps = self.model.steps
+        if not (self.model.has_fallback and self._recommended and (steps.stages == 0).any()):
+            return False
+        start = steps.before[steps.stages == 0][-1]
+        return self._shield.is_far_behind(self.estimate(start, 0, no_mask(1)))
 
     def _contest(self, learner: ActorCritic, rng: np.random.Generator) -> None:
         """Recommend the latest actor, unless the last one clearly does better in today's model."""

@@ -88,6 +88,11 @@ class Shield(Saveable):
         slack = settings.MATCH * np.abs(np.diff(usual)).sum()
         return bool(len(firsts) and earned >= expected - slack)
 
+    def is_far_behind(self, total: float) -> bool:
+        """Whether an episode with this total would cost over twice what the fallback's did."""
+        usual = self._usual_totals(0)
+        return usual is not None and bool(total < usual[-1] - np.abs(np.diff(usual)).sum())
+
     def _budget_left(self, stage: int) -> float | None:
         """The share that is left of what an episode may cost beyond the first; None in the first,
         which is the fallback's.
