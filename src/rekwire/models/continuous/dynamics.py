@@ -14,7 +14,7 @@ from rekwire.core.threads import one_thread
 from rekwire.core.transition import Transition
 from rekwire.models.base import Model
 from rekwire.models.continuous import fitting, settings
-from rekwire.models.continuous.alarm import ChangeTest
+from rekwire.models.continuous.change_point import first_changed_row
 from rekwire.models.continuous.encoding import ActionCoding, Coordinates
 from rekwire.models.continuous.ensemble import Ensemble, Units, new_weights
 from rekwire.models.continuous.exogenous import decide_rewards, exogenous_columns
@@ -288,21 +288,9 @@ class Dynamics(Model):
 
     def _notice_change(self) -> None:
         """Mark the earlier steps as outdated, if the fresh ones refute the latest forecasts."""
-        steps, forecaster = self.steps, self.forecaster
-        if forecaster is None or forecaster.width > settings.GAUSSIAN_WIDTH:
-            return  # errors with heavy tails, as a robot's, would pass for a change
-        rows = np.arange(self.fitted_rows, len(steps))[: settings.SAMPLE]
-        forecast = forecaster.of_rows(steps, rows)
-        test = ChangeTest(forecaster.tolerance, self.horizon, settings.RELEARN_DELTA)
-        # Only where old steps abound can a change be told from a fit that never reached there.
-        is_known = (forecast.support > 0.5) & (forecast.leverage <= forecaster.usual_leverage)
-        errors = forecast.errors(steps.before[rows], steps.after[rows])[is_known]
-        is_refuted = [test.update(error) is not None for error in errors]
-        # A misfit in a passing state dies away, while a change lasts to the end.
-        lasting = int(np.argmin([*is_refuted[::-1], False]))
-        if lasting >= max(settings.LASTING, settings.LASTING_SHARE * len(errors)):
-            first = rows[is_known][-lasting]
-            steps.outdated = int(max(first - steps.depths[first], rows[0]))
+        if forecaster := self.forecaster:
+            row = first_changed_row(forecaster, self.steps, self.fitted_rows, self.horizon)
+            self.steps.outdated = self.steps.outdated if row is None else row
 
     def _inner_limits(self, scales: Scales, units: Units) -> Floats:
         """The user's limits in a state's coordinates, drawn in by what a forecast may be off."""
