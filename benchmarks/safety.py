@@ -127,7 +127,7 @@ def learning(plant: Plant, runs: int) -> Iterator[tuple[object, object]]:
     yield "the same, for the fallback itself", sum(each["usual worst"] < twice)
     yield "runs with one past twice the fallback's cost in that episode", sum(each["loss"] > 1)
     yield "steps known", each["known"].mean()
-    yield "known steps with all columns inside", each["inside"].mean()
+    yield "known steps with all columns inside", np.average(each["inside"], weights=each["known"])
     yield "episodes with an alarm", each["alarms"].mean()
     yield "the same, with the gain changed by 30%", each["noticed"].mean()
 
