@@ -1,6 +1,5 @@
 """The user's own controller, as an agent and its policies call it."""
 
-import inspect
 import logging
 import reprlib
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rekwire.core import checks
 from rekwire.core.arrays import Bools
 from rekwire.core.errors import BadValueError
 from rekwire.core.spaces import Actions, Choice
@@ -25,12 +25,7 @@ class Fallback:
     """
 
     def __init__(self, function: FallbackFunction, actions: Actions) -> None:
-        try:
-            inspect.signature(function).bind(None, None)
-        except TypeError:
-            raise BadValueError("fallback must be a function of (observation, stage).") from None
-        except ValueError:  # compiled code may show no signature
-            pass
+        checks.function_of("fallback", function, "observation", "stage")
         if isinstance(function, type):
             raise BadValueError(f"fallback is the class {function.__name__}; pass an instance.")
         self.function, self.actions = function, actions

@@ -1,6 +1,5 @@
 """The user's reward function, as a model calls it."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,14 +15,7 @@ class KnownReward:
     """Takes vectors, and gives `function` the environment's own forms."""
 
     def __init__(self, function: Callable[[Any, Any, Any], float], task: Task) -> None:
-        try:
-            inspect.signature(function).bind(None, None, None)
-        except TypeError:
-            raise BadValueError(
-                "reward must be a function of (observation, action, next_observation)."
-            ) from None
-        except ValueError:  # compiled code may show no signature
-            pass
+        checks.function_of("reward", function, "observation", "action", "next_observation")
         self.function, self.task = function, task
 
     def __call__(self, state: Floats, action: Floats, next_state: Floats) -> float:

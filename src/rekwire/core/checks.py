@@ -1,5 +1,6 @@
 """Checks on arguments. Each returns the value in the form that compiled code expects."""
 
+import inspect
 import math
 import operator
 import reprlib
@@ -105,3 +106,14 @@ def reward(value: Any) -> float:
         return value
     is_array = type(value) is np.ndarray and value.size == 1
     return finite("The reward", value.item() if is_array else value)
+
+
+def function_of(name: str, value: Any, *parameters: str) -> Any:
+    """A function that takes these parameters, in order."""
+    try:
+        inspect.signature(value).bind(*parameters)
+    except TypeError:
+        raise BadValueError(f"{name} must be a function of ({', '.join(parameters)}).") from None
+    except ValueError:  # compiled code may show no signature
+        pass
+    return value

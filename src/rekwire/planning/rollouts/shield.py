@@ -79,19 +79,19 @@ class Shield(Saveable):
         steps, horizon = self.model.steps, self.model.horizon
         if (usual := self._usual_totals(0)) is None:
             return False
-        firsts = np.flatnonzero((steps.stages >= 0) & (steps.stages % horizon == 0))[1:]
+        firsts = _first_rows(steps.stages, horizon)[1:]
         earned = expected = 0.0
         for first in firsts[-settings.TRIALS_JUDGED :]:
             rows = _run_from(first, steps.stages, horizon)
             earned += steps.rewards[rows].sum()
             expected += usual[-1 if steps.ended[rows[-1]] else len(rows)]
-        slack = settings.MATCH * np.abs(np.diff(usual)).sum()
+        slack = settings.MATCH * _size(usual)
         return bool(len(firsts) and earned >= expected - slack)
 
     def is_far_behind(self, total: float) -> bool:
         """Whether an episode with this total would cost over twice what the fallback's did."""
         usual = self._usual_totals(0)
-        return usual is not None and bool(total < usual[-1] - np.abs(np.diff(usual)).sum())
+        return usual is not None and bool(total < usual[-1] - _size(usual))
 
     def _budget_left(self, stage: int) -> float | None:
         """The share that is left of what an episode may cost beyond the first; None in the first,
@@ -101,7 +101,7 @@ class Shield(Saveable):
             return None
         rewards, done = self.model.steps.rewards, stage % self.model.horizon
         shortfall = usual[done] - rewards[len(rewards) - done :].sum()
-        budget = settings.BUDGET * np.abs(np.diff(usual)).sum()
+        budget = settings.BUDGET * _size(usual)
         return float(np.clip(1 - shortfall / budget, 0, 1)) if budget else 1.0
 
     def _usual_totals(self, stage: int) -> Floats | None:
@@ -109,7 +109,7 @@ class Shield(Saveable):
         if self._usual is not None:
             return self._usual
         steps, horizon = self.model.steps, self.model.horizon
-        firsts = np.flatnonzero((steps.stages >= 0) & (steps.stages % horizon == 0))
+        firsts = _first_rows(steps.stages, horizon)
         if not len(firsts) or len(steps) - firsts[0] == stage < horizon:
             return None
         rows = _run_from(firsts[0], steps.stages, horizon)
@@ -128,3 +128,13 @@ def _run_from(first: int, stages: Floats, most: int) -> Ints:
     """The rows of one episode from there on, up to so many."""
     follows = np.diff(stages[first : first + most]) == 1
     return first + np.arange(1 + np.argmin(np.append(follows, False)))
+
+
+def _first_rows(stages: Floats, horizon: int) -> Ints:
+    """Those of the live episodes. One that never ends counts anew at each `horizon`."""
+    return np.flatnonzero((stages >= 0) & (stages % horizon == 0))
+
+
+def _size(totals: Floats) -> float:
+    """The sum of the sizes of the rewards behind these running `totals`."""
+    return float(np.abs(np.diff(totals)).sum())
