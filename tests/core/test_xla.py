@@ -119,3 +119,18 @@ rekwire.KwikRegressor().learn_one([1.0], 1.0)
 assert "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_jaxs_own_cache_does_not_spoil_ours(fresh, tmp_path):
+    fresh()
+    code = "import own, numpy as n; x = n.ones((2, 3))"
+    code += "; print(own.f({'x': x, 'row': x[0]}, 5, 3)['x'][0, 0])"
+    command = [sys.executable, "-c", code]
+    theirs = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "theirs"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    for ours in "a", "b", "b":  # the second finds the program in their cache alone
+        env = os.environ | theirs | {"REKWIRE_CACHE_DIR": str(tmp_path / ours)}
+        run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True)
+        assert run.stdout.split() == [b"13.0"], run.stderr

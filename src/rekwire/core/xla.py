@@ -125,7 +125,8 @@ def _program(function: Any, static: Any, tree: Any, shapes: Any) -> tuple[Any, A
     place = jax.sharding.SingleDeviceSharding(cpu)
     examples = [cast(Any, jax.ShapeDtypeStruct)(*shape, sharding=place) for shape in shapes]
     program = jax.jit(flat, out_shardings=place).lower(*examples).compile(_OPTIONS)
-    if key:
+    # A program that came from JAX's own cache loses its code when it is serialised again.
+    if key and not config_states["jax_compilation_cache_dir"].value:
         with suppress(Exception):  # some cannot be pickled, such as a local class among results
             disk_cache.write(key, pickle.dumps((serialize_executable.serialize(program), trees[0])))
     return program, trees[0]
