@@ -189,19 +189,39 @@ def test_workers_give_the_same_runs():
 
 
 @pytest.mark.usefixtures("few_updates")
-@pytest.mark.parametrize(("give", "highest"), [(0.01, 1.0), (0.0, np.inf)])
-def test_a_stop_is_a_soft_end_that_the_data_piles_up_against(give, highest):
-    def advance(x, u, rng):  # nothing holds it on the left
-        x = np.minimum(x + 0.1 * u, 1 + give * rng.random())
-        return x, x[0], False
+@pytest.mark.parametrize(
+    ("place", "swing", "is_stuck"), [(-0.9, 0, True), (0.9, 0, False), (-0.6, 0.4, False)]
+)
+def test_it_is_stuck_only_where_it_stands_still_at_a_low_reward(place, swing, is_stuck):
+    env = system(real(1), LEVER, lambda rng: np.zeros(1), lambda x, u, rng: (u, u[0], False), 16)
+    agent, rng = rekwire.auto_agent(env, seed=0), np.random.default_rng(0)
+    play(agent.model, env, lambda x: rng.uniform(-1, 1, 1), 4)
+    agent.model.refit(1, rng)
+    play(agent.model, env, lambda x: place + swing * rng.choice([-1, 1], 1), 1)
+    assert agent.planner._search.is_stuck(16) == is_stuck
+    assert not agent.planner._search.is_stuck(15)
 
-    env = system(real(1), LEVER, lambda rng: rng.uniform(-1, 1, 1), advance, 40)
-    model, rng = rekwire.auto_agent(env, seed=0).model, np.random.default_rng(0)
-    play(model, env, lambda x: rng.uniform(-0.5, 1, 1), 12)
-    stops = rollouts.actor_critic._stops(model, model.refit(1, rng))
-    low, high = (model.coordinates.centre + model.coordinates.unit * stops)[:, 0]
-    assert low < -1e9
-    assert min(high, 1e9) == pytest.approx(min(highest, 1e9), abs=0.02)
+
+@pytest.mark.usefixtures("few_updates")
+@pytest.mark.parametrize(("drift", "spread"), [(0, 1), (1e-3, 0)])
+def test_starts_vary_widely_only_in_goals(drift, spread):
+    def advance(x, u, rng):
+        return np.array([0.5 * x[0] + u[0][0], x[1] + drift]), 0, False
+
+    env = system(real(2), GEARED, lambda rng: rng.normal(size=2), advance, 4)
+    agent = trained(env, 40)
+    examples = agent.model.refit(1, np.random.default_rng(0))
+    deviations = np.linalg.norm(rollouts.batches._jitter(agent.model, examples), axis=0)
+    assert deviations == pytest.approx([0, spread], abs=0.4)
+
+
+def test_a_near_trickle_of_sparse_rewards_does_not_hide_a_far_stream():
+    def advance(x, action, rng):
+        x = (x + 0.05 * (action - 1) + rng.normal(0, 0.003)).clip(0, 1)
+        return x, 0.1 if x[0] < 0.08 else x[0] > 0.9, False
+
+    env = system(real(1), spaces.Discrete(3), lambda rng: np.array([0.12]), advance, 40)
+    assert rekwire.evaluate(trained(env, 8), env, 3, seed=1).mean > 20  # the trickle pays 4
 
 
 def test_an_actor_that_a_search_outdoes_starts_afresh():

@@ -104,11 +104,6 @@ class Dynamics(Model):
         return bool(self.limits or self.has_fallback)
 
     @property
-    def has_endings(self) -> bool:
-        """Whether the latest fit saw an episode end."""
-        return bool(self.fit and self.fit.ensemble.units.ending_offset < fitting.NEVER)
-
-    @property
     def has_exogenous(self) -> bool:
         """Whether the latest fit found columns that no action moves."""
         return bool(self.fit and self.fit.ensemble.units.exogenous.any())
@@ -119,28 +114,13 @@ class Dynamics(Model):
 
         Where they bring a prize or a penalty, a policy that is made to fear them more only stalls.
         """
-        if not (self.fit and self.has_endings):
+        if self.fit is None or self.fit.ensemble.units.ending_offset >= fitting.NEVER:
             return 0.0
         usual, last = self.fit.ensemble.units.rewards, self.fit.ensemble.units.last_rewards
         if np.hypot(last.centre - usual.centre, last.spread) > settings.PENALTY * usual.spread:
             return 0.0
         ended = self.steps.ended[: self.fitted_rows][-settings.SAMPLE :]
         return min(len(ended) / (1 + int(np.count_nonzero(ended))), self.horizon)
-
-    @property
-    def error_gains(self) -> Floats:
-        """Factors on each column's simulated noise, which keep a policy clear of falls.
-
-        Where a move is well predicted, what is left is mostly the model's own error. That persists
-        from step to step, so it adds up faster than noise of the same size. The factors grow as
-        episodes last longer, since early on they would make every policy look hopeless.
-        """
-        assert self.fit is not None
-        spreads = self.fit.ensemble.units.moves.spread
-        is_predicted = self.fit.residuals < settings.WELL_PREDICTED * spreads
-        lasting = min(2 * self.time_between_falls / self.horizon, 1)
-        gains: Floats = singles(settings.ERROR_GAIN ** (lasting * is_predicted))
-        return gains
 
     @property
     def integers(self) -> Bools:

@@ -19,6 +19,8 @@ DENOISING = 3.0  # half the inputs are blurred by so many residuals, so that rol
 # The sample that a round of fitting draws from.
 SAMPLE = 4096
 RECENCY = 1.2  # the extra weight of the latest row
+# The mean extra weight of rows that follow a high reward, and the most, as a multiple of that.
+PRIZE_WEIGHT, MOST_PRIZE_WEIGHT = 0.4, 100
 ENDING_SHARE = 0.05  # of the sample, at least, once there are any
 CURRENT_SHARE = 0.7  # about as much is from after a change of the plant, at least
 LABELLED_SHARE = 0.25  # of the sample, made up and labelled by the user's reward function
@@ -34,8 +36,6 @@ SATURATIONS = 3  # returns to exactly a column's extreme that show it to be a li
 SATURATED_SLOPE = 0.3  # kept past such a limit, so that an actor can learn to leave it
 PENALTY = 4.0  # deviations of the reward by which a penalised ending pays less than usual
 MOST_NOISE_GAIN = 3.0
-# Actors train and compete under more noise, in columns where it is below this share of a move.
-ERROR_GAIN, WELL_PREDICTED = 2.0, 0.3
 
 # A model passes from the disagreement that this share of its data stays under, and does so
 # fully at e^PASS_SPAN times that.

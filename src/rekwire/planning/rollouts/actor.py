@@ -33,14 +33,15 @@ class Setting(NamedTuple):
     def of(cls, model: Dynamics) -> Self:
         objective = model.objective
         discount, horizon = objective.discount, objective.horizon or math.inf
+        falls = model.time_between_falls
         if objective.horizon:  # looking further than this only adds noise
             near, far = settings.LOOK_AHEAD
-            far *= 1 if model.has_endings else max(model.stride, settings.LEAST_STRIDE_AHEAD)
+            far *= 1 if falls else max(model.stride, settings.LEAST_STRIDE_AHEAD)
             discount = min(discount, 1 - 1 / min(max(horizon / 2, near), far))
         # A rush in the last steps would leave a plant at its limits where no fallback can hold it.
         is_short = horizon <= settings.SHORT_HORIZON and not model.limits
         is_timed = is_short or not objective.stationary
-        beyond = (objective.discount - discount) * model.time_between_falls / 2
+        beyond = (objective.discount - discount) * falls / 2
         return cls(
             columns=np.zeros(model.steps.columns, np.float32),
             free=np.zeros(len(model.coding.free), np.float32),

@@ -27,7 +27,7 @@ from rekwire.models.continuous.ensemble import (
     predict,
     straying,
 )
-from rekwire.models.continuous.fitting import Examples, singles
+from rekwire.models.continuous.fitting import Examples
 from rekwire.planning.rollouts import actor as actors
 from rekwire.planning.rollouts import settings
 from rekwire.planning.rollouts.actor import Actor, Setting
@@ -55,13 +55,6 @@ class Moments(NamedTuple):
         rewards beyond those that the critic looks ahead to.
         """
         return jnp.maximum(-self.mean, 0), setting.beyond * jnp.maximum(self.mean, 0)
-
-
-class Caution(NamedTuple):
-    """Why an actor is kept near the data, if it is."""
-
-    is_untried: Array  # nothing corrects what it makes of logs
-    stops: Array  # by side and column; the model runs through them, to rewards that do not exist
 
 
 class ActorCritic(NamedTuple):
@@ -108,29 +101,11 @@ def train(
 ) -> ActorCritic:  # fmt: skip
     """Make so many updates. If it `is_untried`, the steps are all from logs."""
     assert model.fit is not None
-    trained, caution = learner, Caution(is_untried, _stops(model, examples))
+    trained = learner
     for chunk in itertools.islice(batches(model, examples, rng), -(-updates // settings.CHUNK)):
-        trained = _improve(trained, model.fit.ensemble, setting, chunk, caution)
+        trained = _improve(trained, model.fit.ensemble, setting, chunk, is_untried)
         trained = trained._replace(optimisers=tuple(map(soap.realigned, trained.optimisers)))
     return trained if trees.is_finite(trained) else learner
-
-
-def _stops(model: Dynamics, examples: Examples) -> Array:
-    """The extremes that the data piles up against, as at a joint's limit; the others are infinite.
-
-    Past those others may lie the best policy. A shield makes piles of its own, and the model
-    already keeps to a column's exact saturation.
-    """
-    assert model.fit is not None
-    arrivals, outward = examples.arrivals, np.array([[-1], [1]], np.float32)
-    moves = arrivals - examples.states[:, : arrivals.shape[1]]
-    ends = np.quantile(arrivals, [0, 1], axis=0)
-    is_near = abs(arrivals[:, None] - ends) < settings.NEAR_STOP * np.ptp(ends, axis=0)
-    shares = (is_near & (moves[:, None] * outward > 0)).mean(axis=0)
-    can_tell = len(model.steps) > settings.STOP_ROWS and not model.is_shielded
-    is_soft = ~np.isclose(ends, model.fit.ensemble.units.saturation)
-    is_stop = can_tell & is_soft & (shares > settings.STOP_SHARE)
-    return singles(np.where(is_stop, ends, outward * np.inf))
 
 
 @compiled
@@ -139,11 +114,11 @@ def _improve(
     ensemble: Ensemble,
     setting: Setting,
     chunk: RolloutBatch,
-    caution: Caution,
+    is_untried: Array,
 ) -> ActorCritic:
     def update(learner: ActorCritic, batch: RolloutBatch) -> tuple[ActorCritic, None]:
         gradient, seen = jax.grad(_actor_loss, has_aux=True)(
-            learner.actor, learner, ensemble, setting, batch, caution
+            learner.actor, learner, ensemble, setting, batch, is_untried
         )
         rate = settings.ACTOR_RATE / ensemble.units.noise_gain  # less where the model is surprised
         actor, actor_optimiser = soap.descend(
@@ -173,7 +148,7 @@ def _improve(
 
 def _actor_loss(
     actor: Actor, learner: ActorCritic, ensemble: Ensemble, setting: Setting, batch: RolloutBatch,
-    caution: Caution,
+    is_untried: Array,
 ) -> tuple[Array, Any]:  # fmt: skip
     ahead = ensemble.units.stride * np.arange(len(batch.shocks) + 1)[:, None, None]
     stages, unit = batch.stages + ahead, learner.moments.reward_spread
@@ -207,7 +182,9 @@ def _actor_loss(
         rewards -= jax.lax.stop_gradient(baseline(states[:-1], stages[:-1], path.arrivals))
     earned = rewards  # their spread sets the noise, which penalties must not feed back into
     rewards -= limit_cost(ensemble.units, path)
-    rewards -= _charges(ensemble, path, unit, caution)
+    rewards -= jax.lax.cond(
+        is_untried, lambda: _cost_of_leaving_logs(ensemble, path), lambda: jnp.zeros_like(going)
+    )
     going *= stages[1:] < setting.horizon
 
     def back(total: Array, given: Any) -> tuple[Array, Array]:
@@ -227,20 +204,13 @@ def _actor_loss(
     return loss, (x[:-1], returns, weights, earned, offset)
 
 
-def _charges(ensemble: Ensemble, path: Move, unit: Array, caution: Caution) -> Array:
-    """What each stride costs for leaving the data."""
-    units = ensemble.units
-    spread = units.rewards.spread  # charges in `unit` alone would feed back into it
-
-    def untried() -> Array:
-        asked = jax.lax.stop_gradient((path.inputs, path.means))
-        unknown = jax.vmap(functools.partial(passing, ensemble))(*asked)
-        outside = straying(units, path.states)
-        return spread * (settings.PASS_COST * unknown + settings.LOG_STRAY_COST * outside)
-
-    overrun = abs(path.arrivals - path.arrivals.clip(*caution.stops)) / units.spans
-    tried = settings.STOP_COST * jnp.minimum(unit, spread) * overrun.sum(axis=-1)
-    return jax.lax.cond(caution.is_untried, untried, lambda: tried)
+def _cost_of_leaving_logs(ensemble: Ensemble, path: Move) -> Array:
+    """For each stride. Until there is a trial, nothing corrects what an actor makes of logs."""
+    asked = jax.lax.stop_gradient((path.inputs, path.means))
+    unknown = jax.vmap(functools.partial(passing, ensemble))(*asked)
+    outside = straying(ensemble.units, path.states)
+    cost = settings.PASS_COST * unknown + settings.LOG_STRAY_COST * outside
+    return ensemble.units.rewards.spread * cost
 
 
 def _sampled(

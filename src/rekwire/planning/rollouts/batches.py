@@ -44,18 +44,18 @@ def batches(
         np.cumsum(shares, dtype=float),
         settings.FORGETFUL_SHARE * bool(model.memory),
     )
-    gains = model.error_gains
     while True:
         starts = examples.rows(totals.searchsorted(totals[-1] * rng.random(lanes)))
         free = rng.standard_normal((*strides, len(coding.free)))
         labels = rng.gumbel(size=(*strides, len(coding.labels)))
         replayed = model.replay(starts.places.astype(int), length)
+        shifts = rng.standard_normal((*lanes, columns), np.float32) @ jitter
         yield RolloutBatch(
-            starts.states + rng.standard_normal((*lanes, columns), np.float32) @ jitter,
+            starts.states + shifts * (rng.random((*lanes, 1)) < settings.JITTERED_SHARE),
             starts.stages,
             (rng.random((*lanes, 1)) >= forgetful).astype(np.float32),
             np.concatenate([free, labels], axis=-1, dtype=np.float32),
-            gains * rng.standard_normal((*strides, columns), np.float32),
+            rng.standard_normal((*strides, columns), np.float32),
             None if replayed is None else replayed.swapaxes(0, 1),
         )
 
@@ -63,13 +63,17 @@ def batches(
 def _jitter(model: Dynamics, examples: Examples) -> Floats:
     """The root of the covariance of noise on a rollout's first observation. Switches get none.
 
-    Part of it varies as episodes' starts do, so that a few goals stand for those between them.
+    Goals, which stay fixed through an episode, vary as they do between episodes, and so does what
+    follows from them. Varying all of a start so would make poses that no body can take.
     """
     observations = examples.states[:, : model.steps.columns].astype(float)
-    starts = observations[examples.stages == 0]
+    starts = observations[examples.stages == 0].clip(-3, 3)
+    is_goal = (model.steps.before == model.steps.after).all(axis=0)
     covariance = settings.JITTER**2 * np.eye(observations.shape[1])
-    if len(starts) > 1:
-        covariance += settings.GOAL_JITTER**2 * np.cov(starts.clip(-3, 3).T)
+    if len(starts) > 1 and is_goal.any():
+        starts -= starts.mean(axis=0)
+        goals = starts[:, is_goal]
+        covariance += np.cov((goals @ np.linalg.lstsq(goals, starts)[0]).T)
     values, vectors = np.linalg.eigh(covariance)
     root = np.sqrt(values.clip(0))[:, None] * vectors.T
     jitter: Floats = (root * (are_smooth(observations) & ~model.integers)).astype(np.float32)

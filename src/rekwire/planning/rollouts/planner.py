@@ -80,7 +80,9 @@ class Rollouts(Planner):
                 model.steps.total, (0, rounds.first_steps(model)), np.log(settings.FIRST_NOISE)
             )
             return choice(model.coding, np.exp(size) * noise.values, mask)
-        live, learner = model.live_state(state, stage), None if self._search.is_on else learner
+        if self._search.is_on or self._search.is_stuck(stage):
+            learner = None
+        live = model.live_state(state, stage)
         if learner and (self.model.is_shielded or not noise.level):
             self._plan[:] = 0
         elif stage % model.stride == 0:
@@ -288,7 +290,6 @@ class Rollouts(Planner):
         starts = steps.before[rows]
         spread = settings.START_JITTER * starts.std(axis=0) * ~model.integers
         episodes = Episodes(model, setting, rng.normal(starts, spread), 0, rng, rows)
-        episodes.shocks *= model.error_gains
         new, old = (episodes.mean_return(x, 1.0) for x in (challenger, self._recommended))
         self._search.progress += abs(new - old)
         if new + settings.BENEFIT * abs(new) >= old:

@@ -1,4 +1,4 @@
-"""When an episode is a search, which heads for the unknown instead of for reward."""
+"""When training is a search, which heads for the unknown instead of for reward."""
 
 import math
 
@@ -37,19 +37,39 @@ class SearchSchedule(Saveable):
         self.is_informed, self.is_on = True, False
         return True
 
+    def is_stuck(self, stage: int) -> bool:
+        """Whether the last stretch of this episode stood still at a low reward, as in a wedge.
+
+        An actor's noise does not free it, and more steps there would teach nothing.
+        """
+        model, steps = self.model, self.model.steps
+        length = settings.STUCK_STRIDES * model.stride
+        end = len(steps) - stage % length
+        if min(stage, end) < length or model.has_fallback or model.fit is None:
+            return False
+        last = slice(end - length, end)
+        motion = steps.after[last].std(axis=0) / model.fit.scales.observations.spread
+        is_still = np.sqrt(np.mean(motion**2)) < settings.STILL
+        return bool(is_still and steps.rewards[last].max() < np.median(steps.rewards[-SAMPLE:]))
+
     def notice_all(self) -> None:
         """Take in steps that were loaded."""
         self.is_informed = _is_informative(self.model.steps.rewards, self.model.steps.ended)
 
     def _is_due(self, has_actor: bool) -> bool:
-        """Whether learning has stalled. Rewards that point nowhere earn more searches."""
+        """Whether learning has stalled, or sparse rewards may hide a better prize.
+
+        Where lasting is what pays, a search is likelier to end the episode than to find one.
+        """
         steps = self.model.steps
         rewards, actions = steps.rewards[-SAMPLE:], steps.actions[-SAMPLE:]
         size = np.abs(rewards[-self.model.horizon :]).sum() or np.abs(rewards).sum()
         is_blind = has_actor and _only_price_actions(rewards, actions)
-        if not (is_blind or self.progress < settings.STALL * size):
-            return False
         is_sparse = is_blind or len(np.unique(rewards)) < len(rewards) / 2
+        pays_to_last = steps.ended.any() and np.median(rewards) > 0
+        is_stalled = self.progress < settings.STALL * size
+        if not (is_blind or is_stalled or (is_sparse and not pays_to_last)):
+            return False
         rate = settings.SPARSE_SEARCHES if is_sparse else settings.SEARCHES
         return self._searches + 1 <= rate * math.sqrt(self._episodes)
 

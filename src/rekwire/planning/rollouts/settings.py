@@ -24,20 +24,16 @@ INWARD_SLOPE = 0.3  # of an action at its bound
 ENTROPY, LABEL_ENTROPY = 0.035, 0.07  # in deviations of the reward
 MOST_NOISE = 0.6  # of an action, before it is squashed
 FIRST_NOISE_SHARE, FIRST_ACTOR_NOISE = 4.0, (0.015, 0.4)  # of the actions' spread; its bounds
-JITTER = 0.15  # of a rollout's first state, in its units
-GOAL_JITTER = 1.0  # the same, in the deviations of episodes' starts
+JITTER, JITTERED_SHARE = 0.15, 0.5  # of a rollout's first state, in its units; and of lanes
 EARLY_SHARE, EARLY_HORIZON = 0.25, 250  # of lanes, which start early; fewer in longer episodes
 FORGETFUL_SHARE = 0.25  # of lanes, in which the actor has no memory, as in `best_action`
-# Strides, or steps where episodes can end. A longer view magnifies errors, and favours stalling.
+# Strides, or steps where there are falls. A longer view magnifies errors, and favours stalling.
 LOOK_AHEAD = 10, 100
 LEAST_STRIDE_AHEAD = 3  # a gait is quick, and yet pays off slowly
 SHORT_HORIZON = 100  # up to which the actor knows the stage
 
-# Charges for leaving the data, in deviations of the reward.
-LOG_STRAY_COST, PASS_COST = 10.0, 1.0  # before any trial: of going well past it, and of a pass
-STOP_COST = 7.0  # of going a column's range past a stop
-# At a stop, this share of at least so many rows move to within this share of the range from it.
-STOP_SHARE, STOP_ROWS, NEAR_STOP = 0.02, 300, 0.03
+# Charges for leaving the data before any trial, in deviations of the reward.
+LOG_STRAY_COST, PASS_COST = 10.0, 1.0  # of going well past it, and of a pass
 
 # Exploring.
 FIRST_NOISE = 0.12, 1.2  # it grows from the one to the other until the first fit
@@ -53,6 +49,7 @@ FAR, DOUBT = 0.3, 0.5  # the distance that counts, in a column's range; the extr
 OUTWARD = 0.1  # the worth of distance from the data's mean
 UNEXPLAINED = 1e-3  # of the rewards' variance, below which the state has no part in them
 STALL = 0.01  # an episode's change in simulated return, as a share of the size of its rewards
+STUCK_STRIDES, STILL = 16, 0.3  # the stretch that is judged; its motion, in columns' spreads
 
 # Model-predictive control while training.
 CANDIDATES, ELITE, PLAN_STRIDES = 64, 8, 10
