@@ -137,7 +137,6 @@ ABLATIONS = [
     ("starting afresh", "fishery", Rollouts, {"_is_outdone_by_search": lambda _: False}),
     ("rare switches", "KeyAndDoor", model, {"RARE_SWITCHES": 0}),
     ("the potential", "LunarLanderContinuous-v3", model, {"POTENTIAL_GAIN": 0}),
-    ("the weight on prizes", "Reacher-v5", model, {"PRIZE_WEIGHT": 0}),
     ("searching when stuck", "walker-walk", planner, {"STILL": 0}),
 ]
 HEADER = (

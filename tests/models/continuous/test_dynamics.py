@@ -159,19 +159,6 @@ def test_a_known_reward_settles_what_the_data_cannot():
     assert advice() != pytest.approx(0.5, abs=0.3)
 
 
-def test_the_sample_favours_steps_near_a_prize_but_not_lucky_ones():
-    def advance(x, u, rng):  # from 0.9 up, a coin pays
-        x = x + 0.05
-        return x, (x[0] > 0.92) * rng.integers(2), False
-
-    env = system(real(1), LEVER, lambda rng: np.zeros(1), advance, 20)
-    play(model := rekwire.auto_agent(env).model, env, lambda x: np.zeros(1), 300)
-    sample = model.steps.strides(1, np.random.default_rng(0))
-    is_last = sample.after[:, 0] > 0.97
-    assert is_last.mean() > 3 / 20
-    assert sample.rewards[is_last].mean() == pytest.approx(0.5, abs=0.1)
-
-
 def test_one_runaway_does_not_spoil_what_was_learned():
     agent = trained(env := tank(), 4)
     assert agent.model.memory == 0

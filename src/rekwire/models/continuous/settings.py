@@ -19,8 +19,6 @@ DENOISING = 3.0  # half the inputs are blurred by so many residuals, so that rol
 # The sample that a round of fitting draws from.
 SAMPLE = 4096
 RECENCY = 1.2  # the extra weight of the latest row
-# The mean extra weight of rows that follow a high reward, and the most, as a multiple of that.
-PRIZE_WEIGHT, MOST_PRIZE_WEIGHT = 0.4, 100
 ENDING_SHARE = 0.05  # of the sample, at least, once there are any
 CURRENT_SHARE = 0.7  # about as much is from after a change of the plant, at least
 LABELLED_SHARE = 0.25  # of the sample, made up and labelled by the user's reward function

@@ -131,14 +131,13 @@ class Trajectories(Saveable):
         return self.past(np.array(len(self)), steps, np.array(self.depths[-1] + 1))
 
     def strides(self, stride: int, rng: np.random.Generator) -> Strides:
-        """A sample that favours recent and rewarding steps, with enough endings to learn from."""
+        """A sample that favours recent steps, and has enough endings to learn from."""
         count, depths = len(self), self.depths
         rows, lengths = np.arange(count), np.ones(count, np.int64)
         for ahead in range(1, stride):
             lengths[:-ahead] += depths[ahead:] >= ahead
         ended = self.ended[rows + lengths - 1]
         weights = ((lengths == stride) | ended) * (1 + settings.RECENCY * (rows / count) ** 4)
-        weights *= 1 + settings.PRIZE_WEIGHT * self._prominence()
         if self.outdated and (lately := weights[self.outdated :].sum() / weights.sum()):
             weights[self.outdated :] *= max(1, settings.CURRENT_SHARE / lately)
         share = weights @ ended / weights.sum()
@@ -147,16 +146,6 @@ class Trajectories(Saveable):
         marks = (np.arange(settings.SAMPLE) + rng.random()) / settings.SAMPLE * totals[-1]
         rows = rng.permutation(totals.searchsorted(marks, "right").clip(max=count - 1))
         return self.runs(rows, lengths[rows], stride)._replace(oversampling=oversampling)
-
-    def _prominence(self) -> Floats:
-        """How far the reward before each row stood out; about 1 on average.
-
-        A row's own reward would favour lucky outcomes, and so bias the model.
-        """
-        earlier = np.roll(self.rewards, 1)
-        cubes = (earlier - earlier.mean()).clip(0) ** 3 * (self.depths > 0)
-        prominence: Floats = cubes / (cubes.mean() or 1.0)
-        return prominence.clip(max=settings.MOST_PRIZE_WEIGHT)
 
     def runs(self, rows: Ints, lengths: Ints, stride: int) -> Strides:
         """The runs of these `lengths` from `rows`."""
