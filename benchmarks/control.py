@@ -138,7 +138,6 @@ ABLATIONS = [
     ("rare switches", "KeyAndDoor", model, {"RARE_SWITCHES": 0}),
     ("the potential", "LunarLanderContinuous-v3", model, {"POTENTIAL_GAIN": 0}),
     ("searching when stuck", "walker-walk", planner, {"STILL": 0}),
-    ("pessimism about passes", "CartPole-v1", planner, {"PESSIMISM": 0}),
 ]
 HEADER = (
     "problem",

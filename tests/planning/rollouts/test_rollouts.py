@@ -78,25 +78,6 @@ def test_a_worse_actor_is_not_recommended(monkeypatch):
 
 
 @pytest.mark.usefixtures("few_updates")
-@pytest.mark.parametrize(("edge", "credit"), [(0.5, 0), (np.inf, 1)])
-def test_a_pass_earns_an_actor_nothing_where_it_could_hide_a_fall(edge, credit):
-    def advance(x, u, rng):
-        x = x + 0.05 + 0.02 * u
-        return x, 1.0, x[0] > edge
-
-    agent = trained(system(real(1), LEVER, lambda rng: np.zeros(1), advance, 20), 4)
-    model, actor = agent.model, agent.planner._recommended
-    starts, rng = np.tile(model.steps.before[0], (8, 1)), np.random.default_rng(0)
-    episodes = rollouts.simulation.Episodes(model, actor.setting, starts, 0, rng)
-    hopeful, ensemble = episodes.mean_return(actor), model.fit.ensemble
-    ignorant = ensemble._replace(units=ensemble.units._replace(threshold=np.float32(1e-12)))
-    model.fit = model.fit._replace(ensemble=ignorant)
-    assert hopeful > 5
-    assert episodes.mean_return(actor) == hopeful
-    assert episodes.mean_return(actor, True) == pytest.approx(credit * hopeful)
-
-
-@pytest.mark.usefixtures("few_updates")
 def test_a_damaged_state_is_refused():
     agent = trained(tank(), 2)
     state, cache = copy.deepcopy((agent.state(), agent.cache()))

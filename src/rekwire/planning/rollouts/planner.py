@@ -290,7 +290,7 @@ class Rollouts(Planner):
         starts = steps.before[rows]
         spread = settings.START_JITTER * starts.std(axis=0) * ~model.integers
         episodes = Episodes(model, setting, rng.normal(starts, spread), 0, rng, rows)
-        new, old = (episodes.mean_return(x, True) for x in (challenger, self._recommended))
+        new, old = (episodes.mean_return(x, 1.0) for x in (challenger, self._recommended))
         self._search.progress += abs(new - old)
         if new + settings.BENEFIT * abs(new) >= old:
             self._recommended = challenger

@@ -59,7 +59,6 @@ CORRECTION_COST = 0.5  # in deviations of the reward; real steps must test the a
 
 # The contest for the recommended policy.
 CONTEST_LANES, CONTEST_STRIDES, START_JITTER, BENEFIT = 32, 400, 0.3, 0.01
-PESSIMISM = 1.0  # the share of its reward that a full pass loses, where there are falls
 
 # The shield. A radius is in halves of an action's range.
 LEAST_RADIUS, WIDENING, NARROWING = 0.01, 1.07, 0.7

@@ -9,7 +9,7 @@ import numpy as np
 from rekwire.core.arrays import Floats, Ints
 from rekwire.core.xla import compiled
 from rekwire.models.continuous.dynamics import Dynamics
-from rekwire.models.continuous.ensemble import Ensemble, limit_cost, passing, payoff, predict
+from rekwire.models.continuous.ensemble import Ensemble, limit_cost, payoff, predict
 from rekwire.models.continuous.fitting import singles
 from rekwire.models.continuous.settings import MEMBERS
 from rekwire.planning.rollouts import actor as actors
@@ -42,20 +42,19 @@ class Episodes:
         rng.standard_normal(dtype=np.float32, out=self.shocks[: self.strides])
         self.replayed = None if rows is None else model.replay(rows.reshape(MEMBERS, -1), shape[0])
 
-    def mean_return(self, frozen: FrozenActor, is_pessimistic: bool = False) -> float:
-        """If it `is_pessimistic`, going past a limit is charged, and a pass may hide a fall.
+    def mean_return(self, frozen: FrozenActor, charge: float = 0.0) -> float:
+        """Less `charge` times the penalties for going past the limits.
 
         Past the strides that are simulated, it goes on as in their later half.
         """
         model, strides = self.model, self.strides
         assert model.fit is not None
         conversion = singles(model.coordinates.conversion(frozen.coordinates, model.coding.size))
-        doubt = settings.PESSIMISM * (is_pessimistic and model.time_between_falls > 0)
         rewards = np.asarray(
             _rewards(
                 frozen.actor, conversion, model.fit.ensemble, self.setting, self.states,
                 np.float32(self.stage), self.shocks, self.replayed, np.int32(strides),
-                np.float32(is_pessimistic), np.float32(doubt),
+                np.float32(charge),
             ),
             float,
         )[:strides]  # fmt: skip
@@ -69,7 +68,7 @@ class Episodes:
 @compiled
 def _rewards(
     actor: Actor, conversion: Array, ensemble: Ensemble, setting: Setting, states: Array,
-    first: Array, shocks: Array, replayed: Array, strides: Array, charge: Array, doubt: Array,
+    first: Array, shocks: Array, replayed: Array, strides: Array, charge: Array,
 ) -> Array:  # fmt: skip
     """The discounted reward of each stride, averaged over the episodes."""
 
@@ -81,8 +80,6 @@ def _rewards(
         luck = shocks[done], None if replayed is None else replayed[done]
         move = predict(ensemble, states, actions, stage, *luck)
         earned, going = payoff(ensemble, move)
-        # Squared, since any better actor goes a little beyond the data.
-        earned -= doubt * passing(ensemble, move.inputs, move.means) ** 2 * jnp.maximum(earned, 0)
         earned -= charge * limit_cost(ensemble.units, move)
         rewards = rewards.at[done].set((weights * earned).mean())
         weights = weights * going * setting.true_discount
